@@ -1,0 +1,1 @@
+//! Write retake policies in Rust.

@@ -1,0 +1,140 @@
+//! `retake.toml`, checked and with its defaults filled in.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::model::{KeySource, Ordering};
+
+/// A consumer's whole configuration.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Config {
+    /// The file that it came from, which is watched for changes to the policy.
+    pub(crate) path: Option<PathBuf>,
+    /// The consumer group, and part of every name that retake creates.
+    pub(crate) name: String,
+    pub(crate) source: Source,
+    pub(crate) handler: HandlerConfig,
+    pub(crate) policy: PolicyConfig,
+    /// `[routes.X]`. `default`, if present, replaces the default route.
+    pub(crate) routes: BTreeMap<String, Route>,
+    pub(crate) ledger: LedgerConfig,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Source {
+    /// The topics or queues.
+    pub names: Vec<String>,
+    pub ordering: Ordering,
+    pub key: KeySource,
+    pub broker: BrokerConfig,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum BrokerConfig {
+    Kafka(KafkaConfig),
+    Local { dir: PathBuf },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct KafkaConfig {
+    pub brokers: String,
+    /// `start = "latest"`: a new group skips what the topic already holds.
+    pub start_at_latest: bool,
+    /// Passed to librdkafka.
+    pub properties: BTreeMap<String, Secret>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct HandlerConfig {
+    /// `None` for a library consumer.
+    pub http: Option<HttpConfig>,
+    pub timeout: Duration,
+    pub concurrency: usize,
+    /// Calls a second.
+    pub rate: Option<f64>,
+    /// How long a stop or a rebalance waits for running calls.
+    pub drain_timeout: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct HttpConfig {
+    pub url: Secret,
+    pub headers: BTreeMap<String, Secret>,
+    /// A PEM file of certificate authorities, trusted besides the system's.
+    pub ca: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct PolicyConfig {
+    /// A shipped policy's name, or a path.
+    pub module: String,
+    pub settings: serde_json::Value,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Route {
+    pub to: Destination,
+    /// Another system owns these dead letters once it has confirmed them.
+    pub handoff: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Destination {
+    /// A topic, a queue or a local file.
+    Named(String),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct LedgerConfig {
+    /// Entries in one partition's ledger at which its intake stops; capped by the broker's own.
+    pub max_entries: usize,
+    /// Bytes of entries kept in memory; the rest go to the cache.
+    pub memory: usize,
+    /// Where the disposable cache file goes.
+    pub cache_dir: PathBuf,
+}
+
+/// Text that must reach no log or error.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("***")
+    }
+}
+
+impl Config {
+    pub(crate) fn ledger_name(&self, source: &str) -> String {
+        format!("{source}.{}.ledger", self.name)
+    }
+
+    /// Where a dead letter of `source` goes. A route that is no longer defined falls back to the
+    /// default one.
+    pub(crate) fn route(&self, source: &str, route: Option<&str>) -> Route {
+        let defined = route.and_then(|name| self.routes.get(name)).or(self.routes.get("default"));
+        defined.cloned().unwrap_or_else(|| Route {
+            to: Destination::Named(format!("{source}.{}.dlq", self.name)),
+            handoff: false,
+        })
+    }
+
+    /// Every place that a dead letter can go.
+    pub(crate) fn destinations(&self) -> Vec<Destination> {
+        let defaults = self.source.names.iter().map(|source| self.route(source, None));
+        let mut all = Vec::new();
+        for Route { to, .. } in defaults.chain(self.routes.values().cloned()) {
+            if !all.contains(&to) {
+                all.push(to);
+            }
+        }
+        all
+    }
+}

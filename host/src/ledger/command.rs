@@ -1,0 +1,50 @@
+//! An operator's request. It travels through the ledger to whichever host owns it, and the
+//! checkpoint that stores its effect also removes it.
+//!
+//! The order of fields and variants in this file is the stored format.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, FormatError};
+use crate::model::Millis;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Command {
+    pub at: Millis,
+    pub order: Order,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Order {
+    /// Gives dead letters a fresh set of attempts, with another body if one is given.
+    Redrive { targets: Vec<Target>, body: Option<Bytes> },
+    /// Finishes dead letters without handling them.
+    Discard { targets: Vec<Target> },
+}
+
+/// One death of one message: once it has been redriven, the same target matches nothing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    pub seq: u64,
+    pub redrives: u32,
+}
+
+impl From<&Entry> for Target {
+    fn from(entry: &Entry) -> Self {
+        Self { seq: entry.seq, redrives: entry.redrives() }
+    }
+}
+
+impl Command {
+    /// The most targets in one command, so that its checkpoint stays small.
+    pub const MAX_TARGETS: usize = 500;
+
+    pub fn encode(&self) -> Bytes {
+        super::encode(self, &[])
+    }
+
+    pub fn decode(value: &[u8]) -> Result<Self, FormatError> {
+        super::decode(value).map(|(command, _)| command)
+    }
+}

@@ -1,0 +1,16 @@
+//! A retry and dead-letter engine for Kafka and RabbitMQ, steered by WebAssembly policies.
+
+#[doc(hidden)]
+pub mod broker;
+#[doc(hidden)]
+pub mod config;
+#[doc(hidden)]
+pub mod handler;
+#[doc(hidden)]
+pub mod ledger;
+#[doc(hidden)]
+pub mod model;
+
+pub use config::Config;
+pub use handler::Handler;
+pub use model::{Details, Error, ErrorKind, Headers, Message};

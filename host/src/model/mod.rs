@@ -1,0 +1,25 @@
+//! The nouns that every other module shares. Nothing here does I/O.
+
+mod decision;
+mod error;
+mod failure;
+mod message;
+mod ordering;
+pub mod time;
+
+pub use decision::{Action, Decision, Then, Verdict};
+pub use error::{Details, Error, ErrorKind};
+pub use failure::{Attempt, Failure, Health};
+pub use message::{Header, Headers, Message, Packer, Partition, Parts};
+pub use ordering::{KeySource, Ordering};
+pub use time::Millis;
+
+/// The longest start of `text` that fits in `max` bytes and ends on a character boundary.
+pub fn clip(text: &str, max: usize) -> &str {
+    &text[..text.floor_char_boundary(max)]
+}
+
+/// `text` without the byte order mark that some editors save.
+pub fn without_bom(text: &str) -> &str {
+    text.strip_prefix('\u{feff}').unwrap_or(text)
+}
