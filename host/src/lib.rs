@@ -11,6 +11,6 @@ pub mod ledger;
 #[doc(hidden)]
 pub mod model;
 
-pub use config::Config;
+pub use config::{Config, ConfigError};
 pub use handler::Handler;
 pub use model::{Details, Error, ErrorKind, Headers, Message};

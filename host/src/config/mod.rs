@@ -1,8 +1,21 @@
 //! `retake.toml`, checked and with its defaults filled in.
 
+mod document;
+mod field;
+mod load;
+mod mistake;
+mod source;
+#[cfg(test)]
+mod tests;
+pub(crate) mod units;
+mod variables;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
+
+pub use document::Document;
+pub use mistake::ConfigError;
 
 use crate::model::{KeySource, Ordering};
 
@@ -19,6 +32,8 @@ pub struct Config {
     /// `[routes.X]`. `default`, if present, replaces the default route.
     pub(crate) routes: BTreeMap<String, Route>,
     pub(crate) ledger: LedgerConfig,
+    /// The text, for mistakes that are found later.
+    pub(crate) document: Document,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -57,6 +72,18 @@ pub struct HandlerConfig {
     pub drain_timeout: Duration,
 }
 
+impl Default for HandlerConfig {
+    fn default() -> Self {
+        Self {
+            http: None,
+            timeout: Duration::from_secs(30),
+            concurrency: 64,
+            rate: None,
+            drain_timeout: Duration::from_secs(25),
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct HttpConfig {
     pub url: Secret,
@@ -72,6 +99,12 @@ pub struct PolicyConfig {
     pub settings: serde_json::Value,
 }
 
+impl Default for PolicyConfig {
+    fn default() -> Self {
+        Self { module: "standard".to_owned(), settings: serde_json::json!({}) }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Route {
     pub to: Destination,
@@ -85,6 +118,15 @@ pub enum Destination {
     Named(String),
 }
 
+impl Destination {
+    /// The topic, queue or file, if it is one.
+    pub fn name(&self) -> Option<&String> {
+        match self {
+            Self::Named(name) => Some(name),
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct LedgerConfig {
     /// Entries in one partition's ledger at which its intake stops; capped by the broker's own.
@@ -95,6 +137,12 @@ pub struct LedgerConfig {
     pub cache_dir: PathBuf,
 }
 
+impl Default for LedgerConfig {
+    fn default() -> Self {
+        Self { max_entries: 2_000_000, memory: 64 << 20, cache_dir: std::env::temp_dir() }
+    }
+}
+
 /// Text that must reach no log or error.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
@@ -102,6 +150,12 @@ pub struct Secret(String);
 impl Secret {
     pub fn expose(&self) -> &str {
         &self.0
+    }
+}
+
+impl From<&str> for Secret {
+    fn from(text: &str) -> Self {
+        Self(text.to_owned())
     }
 }
 

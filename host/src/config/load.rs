@@ -1,0 +1,149 @@
+//! From a document to a [`Config`]: the top level, and the tables that every broker shares.
+
+use std::path::Path;
+use std::time::Duration;
+
+use http::{HeaderName, HeaderValue, Uri};
+
+use super::document::{Document, Environment};
+use super::field::{Field, Result};
+use super::units::{parse_rate, parse_size};
+use super::{
+    Config, ConfigError, HandlerConfig, HttpConfig, LedgerConfig, PolicyConfig, Secret, source,
+};
+
+const TABLES: &[&str] = &["name", "source", "handler", "policy", "routes", "ledger"];
+const DAY: Duration = Duration::from_secs(86_400);
+
+fn process_environment(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+impl Config {
+    /// Reads a config file. Its relative paths start at its own folder.
+    pub fn load(path: impl AsRef<Path>) -> std::result::Result<Self, ConfigError> {
+        let config = Self::read(Document::read(path.as_ref())?, &process_environment)?;
+        Ok(Self { path: Some(path.as_ref().to_owned()), ..config })
+    }
+
+    /// Reads a config's text. Its relative paths start at `base_dir`.
+    pub fn parse(text: &str, base_dir: impl AsRef<Path>) -> std::result::Result<Self, ConfigError> {
+        let document = Document::new("config".to_owned(), base_dir.as_ref(), text.as_bytes())?;
+        Self::read(document, &process_environment)
+    }
+
+    pub(super) fn read(document: Document, environment: Environment<'_>) -> Result<Self> {
+        document.with_root(environment, |root| {
+            root.only(TABLES)?;
+            let config = Self {
+                path: None,
+                name: source::name(&root.require("name", "name = \"billing\" as the first line")?)?,
+                source: source::read(&root.require("source", "a [source] table")?)?,
+                handler: root.optional("handler", handler)?.unwrap_or_default(),
+                policy: root.optional("policy", policy)?.unwrap_or_default(),
+                routes: root.optional("routes", source::routes)?.unwrap_or_default(),
+                ledger: root.optional("ledger", ledger)?.unwrap_or_default(),
+                document: document.clone(),
+            };
+            source::check_apart(&config, &root)?;
+            Ok(config)
+        })
+    }
+}
+
+impl PolicyConfig {
+    /// Reads only `[policy]` of a config file, so the broker's variables need not be set. The
+    /// document can place a mistake in the settings.
+    pub fn load(path: &Path) -> std::result::Result<(Self, Document), ConfigError> {
+        let document = Document::read(path)?;
+        let policy = document.with_root(&process_environment, |root| {
+            root.only(TABLES)?;
+            root.optional("policy", policy)
+        })?;
+        Ok((policy.unwrap_or_default(), document))
+    }
+}
+
+fn handler(table: &Field<'_>) -> Result<HandlerConfig> {
+    table.only(&["url", "timeout", "concurrency", "rate", "headers", "ca", "drain_timeout"])?;
+    let default = HandlerConfig::default();
+    let timeout = table.optional("timeout", |f| f.duration(Duration::from_millis(1)..=DAY))?;
+    let drain_timeout = table.optional("drain_timeout", |f| f.duration(Duration::ZERO..=DAY))?;
+    let concurrency = table.optional("concurrency", |field| field.number(1..=100_000))?;
+    let uses_http = ["url", "headers", "ca"].iter().any(|name| table.get(name).is_some());
+    Ok(HandlerConfig {
+        http: uses_http.then(|| http(table)).transpose()?,
+        timeout: timeout.unwrap_or(default.timeout),
+        concurrency: concurrency.unwrap_or(default.concurrency),
+        rate: table.optional("rate", |field| field.parsed(parse_rate))?,
+        drain_timeout: drain_timeout.unwrap_or(default.drain_timeout),
+    })
+}
+
+fn http(table: &Field<'_>) -> Result<HttpConfig> {
+    let headers = table.optional("headers", |field| field.secrets(refuse_header))?;
+    Ok(HttpConfig {
+        url: url(&table.require("url", "url = \"http://localhost:8080/orders\"")?)?,
+        headers: headers.unwrap_or_default(),
+        ca: table.optional("ca", Field::path)?,
+    })
+}
+
+pub(super) fn url(field: &Field<'_>) -> Result<Secret> {
+    let text = field.text()?;
+    let usable = text.trim().parse::<Uri>().is_ok_and(|url| {
+        let address = url.authority().and_then(|all| all.as_str().rsplit('@').next());
+        let host = url.host().unwrap_or_default();
+        // A port that does not parse would otherwise be taken for the default one.
+        matches!(url.scheme_str(), Some("http" | "https"))
+            && !host.is_empty()
+            && (address == Some(host) || url.port_u16().is_some())
+    });
+    if usable {
+        return Ok(text.trim().into());
+    }
+    let error = field.refuse("expected a URL such as http://localhost:8080/orders");
+    Err(error.hint("start with http:// or https://, and percent-encode spaces and passwords"))
+}
+
+fn refuse_header(name: &str, value: &str) -> Option<&'static str> {
+    let framing = ["content-length", "transfer-encoding", "connection", "upgrade", "expect"];
+    match HeaderName::try_from(name) {
+        Err(_) => Some("not a legal HTTP header name"),
+        Ok(name) if framing.contains(&name.as_str()) || name.as_str().starts_with("retake-") => {
+            Some("retake controls this header")
+        }
+        // A secret that was read from a file often ends in a newline, which is trimmed.
+        Ok(_) => HeaderValue::try_from(value.trim())
+            .is_err()
+            .then_some("a header's value cannot hold a line break or a control character"),
+    }
+}
+
+fn policy(table: &Field<'_>) -> Result<PolicyConfig> {
+    table.only(&["module", "settings"])?;
+    let default = PolicyConfig::default();
+    let settings =
+        table.optional("settings", |field| field.entries().and_then(|_| field.json()))?;
+    Ok(PolicyConfig {
+        module: table.optional("module", module)?.unwrap_or(default.module),
+        settings: settings.unwrap_or(default.settings),
+    })
+}
+
+/// A shipped policy's name as it is, or a path from the config's folder.
+fn module(field: &Field<'_>) -> Result<String> {
+    let (text, path) = (field.text()?, field.path()?);
+    Ok(if text.contains(['/', '\\', '.']) { path.display().to_string() } else { text })
+}
+
+fn ledger(table: &Field<'_>) -> Result<LedgerConfig> {
+    table.only(&["max_entries", "memory", "cache_dir"])?;
+    let default = LedgerConfig::default();
+    let max_entries = table.optional("max_entries", |field| field.number(1..=1_000_000_000))?;
+    Ok(LedgerConfig {
+        max_entries: max_entries.unwrap_or(default.max_entries),
+        memory: table.optional("memory", |f| f.parsed(parse_size))?.unwrap_or(default.memory),
+        cache_dir: table.optional("cache_dir", Field::path)?.unwrap_or(default.cache_dir),
+    })
+}

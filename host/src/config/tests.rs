@@ -1,0 +1,163 @@
+use serde_json::json;
+
+use super::*;
+
+const LOCAL: &str = "name = \"billing\"\n[source]\ndir = \"data\"\ntopics = [\"orders\"]\n";
+
+const FULL: &str = r#"name = "billing"
+
+[source]
+kind = "kafka"
+brokers = ["a:9092", "b:9092"]
+topics = ["orders"]
+key = { json = "/customer/id" }
+properties = { "sasl.password" = "${PASSWORD}", fetch.min.bytes = 1024 }
+
+[handler]
+url = "https://localhost/orders"
+timeout = "5s"
+concurrency = "${WORKERS:-8}"
+rate = "120/min"
+ca = "ca.pem"
+
+[policy]
+module = "policies/payments.wasm"
+
+[[policy.settings.rules]]
+class = "$${literal}"
+
+[[policy.settings.rules]]
+when = { status = [402, "5xx"] }
+
+[routes.fraud]
+topic = "review"
+handoff = true
+
+[ledger]
+memory = "1.5 MiB"
+"#;
+
+fn parse(text: &str) -> Result<Config, ConfigError> {
+    let document = Document::new("retake.toml".into(), "/etc/retake".as_ref(), text.as_bytes())?;
+    Config::read(document, &|name| (name == "PASSWORD").then(|| "hunter2\"\n${X}".to_owned()))
+}
+
+fn refusal(text: &str) -> String {
+    parse(text).unwrap_err().to_string()
+}
+
+#[test]
+fn a_short_config_gets_the_defaults() {
+    let config = parse(LOCAL).unwrap();
+    assert_eq!(config.source.broker, BrokerConfig::Local { dir: "/etc/retake/data".into() });
+    assert_eq!(config.source.ordering, Ordering::Key);
+    assert_eq!((config.handler.timeout.as_secs(), config.handler.concurrency), (30, 64));
+    assert_eq!((config.handler.http, config.policy.module.as_str()), (None, "standard"));
+}
+
+#[test]
+fn every_table_is_read_however_the_file_was_saved() {
+    for text in [FULL.to_owned(), format!("\u{feff}\r\n{}", FULL.replace('\n', "\r\n"))] {
+        let config = parse(&text).unwrap();
+        let BrokerConfig::Kafka(kafka) = &config.source.broker else { panic!("not Kafka") };
+        assert_eq!(kafka.brokers, "a:9092,b:9092");
+        assert_eq!(kafka.properties["sasl.password"].expose(), "hunter2\"\n${X}");
+        assert_eq!(kafka.properties["fetch.min.bytes"].expose(), "1024");
+        assert_eq!(config.source.key, KeySource::Json("/customer/id".into()));
+        assert_eq!((config.handler.concurrency, config.handler.rate), (8, Some(2.0)));
+        assert_eq!(config.policy.module, "/etc/retake/policies/payments.wasm");
+        let rules = json!([{ "class": "${literal}" }, { "when": { "status": [402, "5xx"] } }]);
+        assert_eq!(config.policy.settings, json!({ "rules": rules }));
+        assert!(config.route("orders", Some("fraud")).handoff);
+        assert_eq!(config.ledger.memory, 3 << 19);
+        assert!(!format!("{config:?}").contains("hunter2"));
+    }
+}
+
+#[test]
+fn a_misspelled_field_is_shown_with_its_line_and_a_hint() {
+    assert_eq!(
+        refusal(&format!("{LOCAL}[handler]\ntimout = \"5s\"  # seconds\n")),
+        "retake.toml:6: unknown field `handler.timout`\n    6 | timout = \"5s\"\n \
+         hint: did you mean `timeout`?"
+    );
+}
+
+#[test]
+fn mistakes_name_their_cause_and_line() {
+    let long = format!("\"{}\"", "o".repeat(240));
+    for (from, to, line, cause) in [
+        ("\"kafka\"", "\"kafak\"", 4, "did you mean \"kafka\"?"),
+        ("kind =", "knid =", 4, "did you mean `kind`?"),
+        ("topics = [\"orders\"]", "", 3, "`source.topics` is missing"),
+        ("\"orders\"", "", 6, "the list is empty"),
+        ("\"orders\"", "\"../orders\"", 6, "only ASCII letters"),
+        ("\"orders\"", "\"orders\", \"orders\"", 6, "listed twice"),
+        ("\"orders\"", "\"orders\", \"orders.billing.dlq\"", 6, "would be read again"),
+        ("\"orders\"", &long, 6, "shorten `name`"),
+        ("/customer/id", "customer.id", 7, "starts with a slash"),
+        ("${PASSWORD}", "${OTHER}", 8, "OTHER is not set"),
+        ("https://localhost", "localhost:80", 11, "expected a URL"),
+        ("https://localhost", "http://localhost:99999", 11, "expected a URL"),
+        ("\"5s\"", "5", 12, "with a unit"),
+        ("\"5s\"", "5s", 12, "not valid TOML"),
+        ("\"5s\"", "\"0s\"", 12, "from 1ms to 1d"),
+        (":-8", ":-0", 13, "from 1 to 100000"),
+        ("120/min", "0/s", 14, "expected a rate"),
+        ("\"review\"", "\"orders\"", 27, "is a source"),
+        ("\"review\"", "\"orders.billing.ledger\"", 27, "is a ledger"),
+        ("[ledger]", "[legder]", 30, "did you mean `ledger`?"),
+        ("1.5 MiB", "64", 31, "a size with its unit"),
+    ] {
+        let error = parse(&FULL.replace(from, to)).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+        assert_eq!(error.line(), Some(line), "{error}");
+    }
+}
+
+#[test]
+fn no_mistake_shows_a_secret() {
+    for handler in [
+        "url = \"ftp://user:hunter2@localhost\"",
+        "ulr = \"http://localhost/?token=hunter2\"",
+        "url = \"http://user:hunter2@localhost",
+        "password = \"hunter2\"",
+        "timeout = 5 # was hunter2",
+        "timeout = \"${PASSWORD}\"",
+        "url = \"http://localhost\"\nheaders = { A = \"hunter2\", \"B b\" = \"hunter2\" }",
+        "url = \"http://localhost\"\nheaders = \"Authorization: hunter2\"",
+        "url = \"http://localhost\"\n[handler.headers]\nA = \"\"\"hunter2\nhunter2\"\"\"",
+        "hunter2",
+    ] {
+        let error = refusal(&format!("{LOCAL}[handler]\n{handler}\n"));
+        assert!(!error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn a_later_mistake_is_placed_by_its_path() {
+    let document = parse(FULL).unwrap().document;
+    let line = |path| document.mistake_at(path, "wrong").line();
+    assert_eq!(line("policy.settings.rules[1].when.status"), Some(24));
+    assert_eq!(line("policy.settings.rules.0.class"), Some(21));
+    assert_eq!(line("policy.settings.rules[1].absent"), Some(23));
+}
+
+#[test]
+fn oversized_and_deeply_nested_files_are_refused() {
+    assert!(refusal(&"#".repeat(2 << 20)).contains("at most 1 MiB"));
+    assert!(refusal(&format!("a = {}", "[".repeat(100_000))).contains("not valid TOML"));
+}
+
+#[test]
+fn damaged_files_never_panic() {
+    let mut random = fastrand::Rng::with_seed(7);
+    for _ in 0..500 {
+        let mut text: Vec<char> = FULL.chars().collect();
+        let at = random.usize(..text.len());
+        text[at] = random.choice("é\"[]{}=#$.\n 0".chars().collect::<Vec<_>>()).unwrap();
+        if let Err(error) = parse(&String::from_iter(text)) {
+            assert!(error.to_string().starts_with("retake.toml"), "{error}");
+        }
+    }
+}
