@@ -1,5 +1,7 @@
 //! The user's code: an async function, or a service behind HTTP.
 
+pub mod http;
+
 use crate::model::{Error, Message};
 
 /// Handles one message. Any `async fn(Message) -> Result<(), Error>` is a handler.

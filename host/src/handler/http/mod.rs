@@ -1,0 +1,33 @@
+//! The handler for services in any language: one POST for each attempt.
+
+mod client;
+mod headers;
+mod reply;
+mod secrets;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+pub use client::Client;
+
+use super::Handler;
+use crate::config::HttpConfig;
+use crate::model::{Error, Message};
+
+pub struct HttpHandler(Client);
+
+impl HttpHandler {
+    /// `timeout` is the one that the runtime applies to each call.
+    pub fn new(config: &HttpConfig, timeout: Duration) -> Result<Self> {
+        Client::new(config, timeout).map(Self)
+    }
+}
+
+impl Handler for HttpHandler {
+    async fn handle(&self, message: Message) -> Result<(), Error> {
+        self.0.post(|| headers::describe(&message), message.body_bytes()).await
+    }
+}
