@@ -3,6 +3,8 @@
 #[doc(hidden)]
 pub mod broker;
 #[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
 pub mod config;
 #[doc(hidden)]
 pub mod handler;

@@ -1,0 +1,5 @@
+//! The `retake` binary.
+
+fn main() -> std::process::ExitCode {
+    retake::cli::main()
+}
