@@ -12,6 +12,8 @@ pub mod handler;
 pub mod ledger;
 #[doc(hidden)]
 pub mod model;
+#[doc(hidden)]
+pub mod policy;
 
 pub use config::{Config, ConfigError};
 pub use handler::Handler;

@@ -1,0 +1,67 @@
+//! When `standard` pauses, and how often it probes.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::classify::OUTAGE_MESSAGES;
+use crate::{Delay, Failure, MAX_PAUSE, mins, secs};
+
+/// A pause stops a whole source, so one answer's `Retry-After` is believed only this far.
+const LONGEST_HINT: Duration = mins(5);
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "Written")]
+pub(super) struct Outage {
+    /// How many messages must have failed since the last success.
+    pub after: u32,
+    min: Duration,
+    max: Duration,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    after: Option<NonZeroU32>,
+    min: Option<Delay>,
+    max: Option<Delay>,
+}
+
+impl Default for Outage {
+    fn default() -> Self {
+        Self { after: OUTAGE_MESSAGES, min: secs(1), max: secs(30) }
+    }
+}
+
+impl TryFrom<Written> for Outage {
+    type Error = &'static str;
+
+    fn try_from(Written { after, min, max }: Written) -> Result<Self, Self::Error> {
+        let default = Self::default();
+        let max = max.map_or(default.max.max(*min.unwrap_or_default()), |max| *max);
+        let min = min.map_or(default.min.min(max), |min| *min);
+        if min > max {
+            return Err("`min` is above `max`");
+        }
+        Self::check(max)?;
+        Ok(Self { after: after.map_or(default.after, NonZeroU32::get), min, max })
+    }
+}
+
+impl Outage {
+    pub fn check(delay: Duration) -> Result<(), &'static str> {
+        if delay > MAX_PAUSE { Err("a pause's delay is at most 1 day") } else { Ok(()) }
+    }
+
+    pub fn probe_every(&mut self, delay: Duration) {
+        (self.min, self.max) = (delay, delay);
+    }
+
+    /// A tenth of the pause so far: a long outage gets few calls, and no recovery is noticed more
+    /// than a tenth late.
+    pub fn delay(&self, failure: &Failure) -> Duration {
+        let hint = failure.retry_after().unwrap_or_default().min(LONGEST_HINT);
+        (failure.health().paused_for / 10).max(self.min).min(self.max).max(hint)
+    }
+}

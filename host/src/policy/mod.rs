@@ -1,0 +1,28 @@
+//! Runs policies: the sandbox, the checks on what they answer, and swapping them while running.
+//!
+//! A [`Module`] is compiled wasm, a [`Policy`] is a module with its settings, and [`Live`] is the
+//! policy of a running consumer.
+
+mod contract;
+mod fault;
+mod imports;
+mod instance;
+pub mod limits;
+mod live;
+mod module;
+mod probes;
+mod sandbox;
+mod shape;
+#[cfg(test)]
+mod tests;
+mod vet;
+mod watch;
+
+pub use fault::{Fault, SettingsError};
+pub use imports::{LogLevel, LogLine, Reads};
+pub use live::Live;
+pub use module::{Module, shipped};
+pub use sandbox::{ERROR_CLASS, Policy, Report};
+pub use shape::CONTRACT;
+pub use vet::{Summary, check};
+pub use watch::Reloader;

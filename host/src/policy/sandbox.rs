@@ -1,0 +1,134 @@
+//! A module with its settings, which answers every failure with a checked decision.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::instance::Instance;
+use super::{Fault, LogLine, Module, Reads, SettingsError, contract};
+use crate::config::{ConfigError, Document};
+use crate::model::{Action, Decision, Failure, Then, Verdict};
+
+/// The class of a dead letter that the host made because the policy gave no usable answer.
+pub const ERROR_CLASS: &str = "policy-error";
+
+pub struct Policy {
+    module: Arc<Module>,
+    settings: String,
+    routes: Vec<String>,
+    label: Arc<str>,
+    instance: Option<Instance>,
+    /// Whether `instance` has decided before.
+    used: bool,
+    report: Report,
+}
+
+/// What one decision took and said.
+#[derive(Debug, Clone, Default)]
+pub struct Report {
+    pub fuel: u64,
+    pub fuel_limit: u64,
+    pub reads: Reads,
+    pub log: Vec<LogLine>,
+    /// Why the decision is the host's `policy-error` rather than the policy's own.
+    pub fault: Option<Fault>,
+}
+
+impl Policy {
+    /// Loads a shipped policy's name or a module's path. See [`Policy::new`].
+    pub fn load(name_or_path: &str, settings: &Value) -> Result<Self> {
+        Self::new(Module::load(name_or_path)?, settings)
+    }
+
+    /// Loads a config's `policy.{field}`, whose settings are at `policy.{settings_field}`, and
+    /// gives any error its line.
+    pub fn load_at(
+        (field, name_or_path): (&str, &str),
+        (settings_field, settings): (&str, &Value),
+        document: &Document,
+    ) -> Result<Self, ConfigError> {
+        Self::load(name_or_path, settings).map_err(|error| {
+            let Some(mistake) = error.downcast_ref::<SettingsError>() else {
+                return document.mistake_at(&format!("policy.{field}"), error.to_string());
+            };
+            let place = mistake.place(&format!("policy.{settings_field}"));
+            document.mistake_at(&place, format!("{place}: {}", mistake.message))
+        })
+    }
+
+    /// The error is a [`SettingsError`] if the policy refuses `settings`.
+    pub fn new(module: Arc<Module>, settings: &Value) -> Result<Self> {
+        let settings = settings.to_string();
+        let crashed = |fault| anyhow!("policy {} {fault}, while reading its settings", module.name);
+        let mut instance = Instance::new(&module.compiled).map_err(crashed)?;
+        let mut routes = instance.configure(&settings).map_err(crashed)??;
+        routes.extend(module.routes.iter().cloned());
+        routes.retain(|route| route != "default");
+        routes.sort_unstable();
+        routes.dedup();
+        let digest = Sha256::new_with_prefix(&module.digest).chain_update(&settings).finalize();
+        let label = format!("{}@{digest:.12x}", module.name).into();
+        let (instance, report) = (Some(instance), Report::default());
+        Ok(Self { module, settings, routes, label, instance, used: false, report })
+    }
+
+    pub fn module(&self) -> &Arc<Module> {
+        &self.module
+    }
+
+    /// Its name and the digest of module and settings, as `standard@3fa9c1d2e4b7`.
+    pub fn label(&self) -> &Arc<str> {
+        &self.label
+    }
+
+    /// The routes that the module or its settings name, the default one aside.
+    pub fn routes(&self) -> &[String] {
+        &self.routes
+    }
+
+    /// Never fails: after a fault the decision is to dead-letter and park, and the report says why.
+    pub fn decide(&mut self, failure: &Failure<'_>) -> Verdict {
+        let used = self.used;
+        let mut answer = self.ask(failure);
+        if answer.is_err() && used {
+            // What earlier calls left behind, such as a leak, must not condemn this message.
+            answer = self.ask(failure);
+        }
+        self.report.fault = answer.as_ref().err().cloned();
+        let decision = answer.unwrap_or_else(|fault| Decision {
+            class: ERROR_CLASS.into(),
+            reason: format!("the policy {fault}"),
+            action: Action::DeadLetter { route: None, then: Then::Park },
+        });
+        Verdict { decision, policy: Arc::clone(&self.label) }
+    }
+
+    /// About the latest decision.
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+
+    /// Makes the next decision on a new instance. If that changes it, the policy keeps state.
+    pub fn reset(&mut self) {
+        (self.instance, self.used) = (None, false);
+    }
+
+    fn ask(&mut self, failure: &Failure<'_>) -> Result<Decision, Fault> {
+        let instance = match &mut self.instance {
+            Some(instance) => instance,
+            empty => {
+                self.report = Report::default();
+                let mut instance = Instance::new(&self.module.compiled)?;
+                instance.configure(&self.settings)?.map_err(|why| Fault::Trap(why.to_string()))?;
+                empty.insert(instance)
+            }
+        };
+        self.used = true;
+        let answer = instance.decide(failure, &mut self.report);
+        answer
+            .and_then(|answer| contract::decision(answer, &self.routes))
+            .inspect_err(|_| self.reset())
+    }
+}
