@@ -35,13 +35,18 @@ impl Config {
     pub(super) fn read(document: Document, environment: Environment<'_>) -> Result<Self> {
         document.with_root(environment, |root| {
             root.only(TABLES)?;
+            let name =
+                source::name(&root.require("name", "name = \"billing\" as the first line")?)?;
+            let source = source::read(&root.require("source", "a [source] table")?)?;
             let config = Self {
                 path: None,
-                name: source::name(&root.require("name", "name = \"billing\" as the first line")?)?,
-                source: source::read(&root.require("source", "a [source] table")?)?,
+                name,
                 handler: root.optional("handler", handler)?.unwrap_or_default(),
                 policy: root.optional("policy", policy)?.unwrap_or_default(),
-                routes: root.optional("routes", source::routes)?.unwrap_or_default(),
+                routes: root
+                    .optional("routes", |table| source::routes(table, &source))?
+                    .unwrap_or_default(),
+                source,
                 ledger: root.optional("ledger", ledger)?.unwrap_or_default(),
                 document: document.clone(),
             };

@@ -4,6 +4,7 @@ mod document;
 mod field;
 mod load;
 mod mistake;
+mod rabbitmq;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 pub use document::Document;
 pub use mistake::ConfigError;
+pub use rabbitmq::{AmqpKey, RabbitConfig};
 
 use crate::model::{KeySource, Ordering};
 
@@ -48,6 +50,7 @@ pub struct Source {
 #[derive(Debug, Clone, PartialEq)]
 pub enum BrokerConfig {
     Kafka(KafkaConfig),
+    RabbitMq(RabbitConfig),
     Local { dir: PathBuf },
 }
 
@@ -116,6 +119,8 @@ pub struct Route {
 pub enum Destination {
     /// A topic, a queue or a local file.
     Named(String),
+    /// RabbitMQ only. With no `routing_key`, a copy keeps the original's.
+    Exchange { exchange: String, routing_key: Option<String> },
 }
 
 impl Destination {
@@ -123,6 +128,7 @@ impl Destination {
     pub fn name(&self) -> Option<&String> {
         match self {
             Self::Named(name) => Some(name),
+            Self::Exchange { .. } => None,
         }
     }
 }

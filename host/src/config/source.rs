@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::field::{Field, Result};
-use super::{BrokerConfig, Config, Destination, KafkaConfig, Route, Source};
+use super::{BrokerConfig, Config, Destination, KafkaConfig, Route, Source, rabbitmq};
 use crate::model::{KeySource, Ordering};
 
 /// Kafka's limit, which is also below that of a queue's or a file's name.
@@ -21,7 +21,12 @@ struct Kind {
 const KAFKA: Kind =
     Kind { names: "topics", fields: &["brokers", "start", "properties"], read: kafka };
 const LOCAL: Kind = Kind { names: "topics", fields: &["dir"], read: local };
-const KINDS: &[(&str, Kind)] = &[("kafka", KAFKA), ("local", LOCAL)];
+const RABBITMQ: Kind = Kind {
+    names: "queues",
+    fields: &["url", "tls", "prefetch", "hold_limit"],
+    read: rabbitmq::read,
+};
+const KINDS: &[(&str, Kind)] = &[("kafka", KAFKA), ("rabbitmq", RABBITMQ), ("local", LOCAL)];
 
 pub(super) fn read(table: &Field<'_>) -> Result<Source> {
     let kind = kind(table)?;
@@ -31,7 +36,10 @@ pub(super) fn read(table: &Field<'_>) -> Result<Source> {
     let list = table.require(kind.names, &format!("{} = [\"orders\"]", kind.names))?;
     let mut names = Vec::new();
     for item in list.items() {
-        let name = name(&item)?;
+        let name = match broker {
+            BrokerConfig::RabbitMq(_) => rabbitmq::name(&item)?,
+            _ => name(&item)?,
+        };
         if names.contains(&name) {
             return Err(item.refuse(format!("{name} is listed twice")));
         }
@@ -44,13 +52,12 @@ pub(super) fn read(table: &Field<'_>) -> Result<Source> {
     let orderings =
         [("key", Ordering::Key), ("partition", Ordering::Partition), ("none", Ordering::None)];
     let ordering = table.optional("ordering", |field| field.choice(&orderings))?;
-    let key = table.optional("key", key)?;
-    Ok(Source {
-        names,
-        ordering: ordering.unwrap_or_default(),
-        key: key.unwrap_or_default(),
-        broker,
-    })
+    let ordering = ordering.unwrap_or_default();
+    let key = match &broker {
+        BrokerConfig::RabbitMq(rabbit) => rabbitmq::key_source(table, rabbit, ordering)?,
+        _ => table.optional("key", key)?.unwrap_or_default(),
+    };
+    Ok(Source { names, ordering, key, broker })
 }
 
 fn kind(table: &Field<'_>) -> Result<Kind> {
@@ -87,7 +94,7 @@ fn kafka(table: &Field<'_>) -> Result<BrokerConfig> {
     }))
 }
 
-fn key(table: &Field<'_>) -> Result<KeySource> {
+pub(super) fn key(table: &Field<'_>) -> Result<KeySource> {
     let hint = "write key = { header = \"customer\" } or key = { json = \"/customer/id\" }";
     table.entries().map_err(|error| error.hint(hint))?;
     table.only(&["header", "json"])?;
@@ -104,11 +111,15 @@ fn key(table: &Field<'_>) -> Result<KeySource> {
     }
 }
 
-pub(super) fn routes(table: &Field<'_>) -> Result<BTreeMap<String, Route>> {
+pub(super) fn routes(table: &Field<'_>, source: &Source) -> Result<BTreeMap<String, Route>> {
     let route = |(label, route): (&str, Field<'_>)| {
         legal(label).map_err(|problem| route.refuse(problem))?;
-        route.only(&["topic", "handoff"])?;
-        let to = Destination::Named(name(&route.require("topic", "topic = \"orders.review\"")?)?);
+        let to = if let BrokerConfig::RabbitMq(_) = source.broker {
+            rabbitmq::destination(&route)?
+        } else {
+            route.only(&["topic", "handoff"])?;
+            Destination::Named(name(&route.require("topic", "topic = \"orders.review\"")?)?)
+        };
         let handoff = route.optional("handoff", Field::flag)?.unwrap_or(false);
         Ok((label.to_owned(), Route { to, handoff }))
     };
@@ -147,7 +158,12 @@ pub(super) fn check_apart(config: &Config, root: &Field<'_>) -> Result<()> {
         if let Some(problem) = route.to.name().and_then(taken) {
             let field = root.get("routes").and_then(|routes| routes.get(label));
             let field = field.as_ref().unwrap_or(root);
-            return Err(field.get("topic").as_ref().unwrap_or(field).refuse(problem));
+            return Err(field
+                .get("topic")
+                .or(field.get("queue"))
+                .as_ref()
+                .unwrap_or(field)
+                .refuse(problem));
         }
     }
 
