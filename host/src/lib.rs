@@ -7,14 +7,20 @@ pub mod cli;
 #[doc(hidden)]
 pub mod config;
 #[doc(hidden)]
+pub mod engine;
+#[doc(hidden)]
 pub mod handler;
 #[doc(hidden)]
 pub mod ledger;
 #[doc(hidden)]
 pub mod model;
 #[doc(hidden)]
+pub mod observe;
+#[doc(hidden)]
 pub mod policy;
+mod runtime;
 
 pub use config::{Config, ConfigError};
 pub use handler::Handler;
 pub use model::{Details, Error, ErrorKind, Headers, Message};
+pub use runtime::{Consumer, Summary};

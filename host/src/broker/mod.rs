@@ -1,5 +1,6 @@
 //! Where messages come from and where state is kept. Brokers know nothing of retries.
 
+pub mod kafka;
 mod link;
 
 use std::sync::Arc;
@@ -9,9 +10,17 @@ use futures_util::future::BoxFuture;
 
 pub use link::{Event, Intake, Link, Request};
 
-use crate::config::Destination;
+use crate::config::{BrokerConfig, Config, Destination};
 use crate::ledger::Record;
 use crate::model::{Message, Millis, Partition};
+
+/// The broker that a config names.
+pub fn open(config: &Config) -> Result<Arc<dyn Broker>> {
+    Ok(match &config.source.broker {
+        BrokerConfig::Kafka(kafka) => Arc::new(kafka::Kafka::open(config, kafka)?),
+        _ => anyhow::bail!("this kind of source is not built yet"),
+    })
+}
 
 /// A source of messages, with a ledger for each of its partitions.
 pub trait Broker: Send + Sync {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::field::{Field, Result};
 use super::{BrokerConfig, Config, Destination, KafkaConfig, Route, Source, rabbitmq};
+use crate::broker::kafka::refuse_property;
 use crate::model::{KeySource, Ordering};
 
 /// Kafka's limit, which is also below that of a queue's or a file's name.
@@ -86,7 +87,7 @@ fn kafka(table: &Field<'_>) -> Result<BrokerConfig> {
         return Err(error.hint("credentials go in `properties`"));
     }
     let start = table.optional("start", |f| f.choice(&[("earliest", false), ("latest", true)]))?;
-    let properties = table.optional("properties", |field| field.secrets(|_, _| None))?;
+    let properties = table.optional("properties", |field| field.secrets(refuse_property))?;
     Ok(BrokerConfig::Kafka(KafkaConfig {
         brokers,
         start_at_latest: start.unwrap_or(false),

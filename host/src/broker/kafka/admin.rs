@@ -1,0 +1,171 @@
+//! Asks about topics, offsets and the group, and creates and grows topics.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::blocking;
+use super::client::{Clients, Reporter, TIMEOUT, create};
+
+#[derive(Clone)]
+pub(super) struct Admin {
+    client: Arc<AdminClient<Reporter>>,
+    /// Sees past open transactions. Unlike the admin client it can be polled, for its errors.
+    pub probe: Arc<BaseConsumer<Reporter>>,
+    brokers: String,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Shape {
+    pub partitions: u32,
+    pub replicas: u32,
+}
+
+pub(super) type TopicConfig = HashMap<String, String>;
+
+impl Admin {
+    pub fn new(clients: &Clients) -> Result<Self> {
+        let mut probe = clients.admin();
+        probe.set("isolation.level", "read_uncommitted");
+        Ok(Self {
+            client: Arc::new(create(&clients.admin(), Reporter::default())?),
+            probe: Arc::new(create(&probe, Reporter::default())?),
+            brokers: clients.config.brokers.clone(),
+        })
+    }
+
+    /// `None` if there is no such topic.
+    pub async fn shape(&self, topic: &str) -> Result<Option<Shape>> {
+        let (admin, topic) = (self.clone(), topic.to_owned());
+        blocking(move || admin.fetch_shape(&topic)).await
+    }
+
+    pub async fn require(&self, topic: &str) -> Result<Shape> {
+        self.shape(topic).await?.with_context(|| format!("the topic {topic} does not exist"))
+    }
+
+    fn fetch_shape(&self, topic: &str) -> Result<Option<Shape>> {
+        let metadata = self.probe.fetch_metadata(Some(topic), TIMEOUT);
+        self.serve_errors();
+        let metadata = metadata.map_err(|error| {
+            let cause = self.probe.context().last_error().unwrap_or_else(|| error.to_string());
+            anyhow!("cannot reach Kafka at {}: {cause}", self.brokers)
+        })?;
+        let found = metadata.topics().first().context("Kafka sent no metadata")?;
+        match found.error().map(Code::from) {
+            Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => return Ok(None),
+            Some(code) => bail!("cannot describe the topic {topic}: {code}"),
+            None => {}
+        }
+        let replicas = found.partitions().first().map_or(1, |first| first.replicas().len());
+        Ok(Some(Shape { partitions: found.partitions().len() as u32, replicas: replicas as u32 }))
+    }
+
+    /// Errors queue up until they are polled for.
+    pub fn serve_errors(&self) {
+        while self.probe.poll(Duration::from_millis(1)).is_some() {}
+    }
+
+    pub async fn config(&self, topic: &str) -> Result<TopicConfig> {
+        let wanted = [ResourceSpecifier::Topic(topic)];
+        let found = self.client.describe_configs(&wanted, &options()).await?.pop();
+        let entries = found.context("Kafka sent no settings")??.entries;
+        // The crate drops a resource's own error, which leaves it with no entries.
+        ensure!(!entries.is_empty(), "Kafka did not reveal the settings of {topic}");
+        Ok(entries.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect())
+    }
+
+    /// Succeeds if another host got there first.
+    pub async fn create(&self, topic: &str, shape: Shape, config: &[(&str, String)]) -> Result<()> {
+        let replicas = TopicReplication::Fixed(shape.replicas as i32);
+        let new = NewTopic::new(topic, shape.partitions as i32, replicas);
+        let new = config.iter().fold(new, |new, (name, value)| new.set(name, value));
+        match self.client.create_topics([&new], &options()).await?.pop() {
+            Some(Err((_, code))) if code != Code::TopicAlreadyExists => bail!(code),
+            _ => self.await_partitions(topic, 1).await,
+        }
+    }
+
+    /// Gives a topic at least this many partitions.
+    pub async fn grow(&self, topic: &str, partitions: u32) -> Result<()> {
+        if self.require(topic).await?.partitions >= partitions {
+            return Ok(());
+        }
+        let new = NewPartitions::new(topic, partitions as usize);
+        match self.client.create_partitions([&new], &options()).await?.pop() {
+            Some(Err((_, code))) if code != Code::InvalidPartitions => bail!(code),
+            _ => self.await_partitions(topic, partitions).await,
+        }
+    }
+
+    /// Brokers learn of a change a moment after the controller has accepted it.
+    async fn await_partitions(&self, topic: &str, partitions: u32) -> Result<()> {
+        let started = Instant::now();
+        while !matches!(self.shape(topic).await, Ok(Some(shape)) if shape.partitions >= partitions)
+        {
+            ensure!(started.elapsed() < TIMEOUT, "the topic {topic} has not appeared");
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
+    }
+
+    /// The client ids of a group's members.
+    pub async fn members(&self, group: &str) -> Result<Vec<String>> {
+        let (probe, group) = (Arc::clone(&self.probe), group.to_owned());
+        blocking(move || {
+            let list = probe.fetch_group_list(Some(&group), TIMEOUT)?;
+            let members = list.groups().iter().flat_map(|group| group.members());
+            Ok(members.map(|member| member.client_id().to_owned()).collect())
+        })
+        .await
+    }
+}
+
+fn options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT))
+}
+
+/// Some partitions of one topic, all at one offset.
+pub(super) fn list(topic: &str, partitions: &[u32], offset: Offset) -> TopicPartitionList {
+    let mut list = TopicPartitionList::with_capacity(partitions.len());
+    for &partition in partitions {
+        let added = list.add_partition_offset(topic, partition as i32, offset);
+        added.expect("the offset is a logical one, or not negative");
+    }
+    list
+}
+
+/// The offset of each of `partitions` in a reply, where it has one.
+pub(super) fn offsets_in(
+    reply: &TopicPartitionList,
+    topic: &str,
+    partitions: &[u32],
+) -> Result<Vec<Option<u64>>> {
+    let offset = |&partition: &u32| {
+        let found = reply.find_partition(topic, partition as i32).context("no reply")?;
+        found.error().with_context(|| format!("cannot get an offset of {topic}/{partition}"))?;
+        Ok(found.offset().to_raw().and_then(|offset| u64::try_from(offset).ok()))
+    };
+    partitions.iter().map(offset).collect()
+}
+
+/// The first (`Offset::Beginning`) or next (`Offset::End`) offset of each partition. A
+/// `read_committed` consumer's end is the start of the oldest open transaction.
+pub(super) fn bounds<C: ConsumerContext>(
+    consumer: &BaseConsumer<C>,
+    topic: &str,
+    partitions: &[u32],
+    which: Offset,
+) -> Result<Vec<u64>> {
+    let reply = consumer.offsets_for_times(list(topic, partitions, which), TIMEOUT)?;
+    let offsets = offsets_in(&reply, topic, partitions)?.into_iter().collect::<Option<_>>();
+    offsets.with_context(|| format!("Kafka gave no offsets for {topic}"))
+}

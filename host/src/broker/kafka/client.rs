@@ -1,0 +1,262 @@
+//! librdkafka's settings for each of our clients, and what becomes of their errors.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{ClientConfig, ClientContext};
+use tracing::{debug, warn};
+
+use crate::config::KafkaConfig;
+
+/// The limit on one request.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
+/// Starts every client id, which is how hosts recognise each other in the group.
+pub(super) const CLIENT_ID: &str = "retake";
+
+/// Why a property may not be set, if it may not.
+pub fn refuse_property(name: &str, value: &str) -> Option<&'static str> {
+    let is = |wanted: &str| value.eq_ignore_ascii_case(wanted);
+    // librdkafka takes a topic property under this prefix as well.
+    Some(match name.strip_prefix("topic.").unwrap_or(name) {
+        "bootstrap.servers" | "metadata.broker.list" => "set `brokers` instead",
+        "group.id" => "the group is the config's `name`",
+        "auto.offset.reset" => "it would skip messages; for a new group, set `start` instead",
+        "enable.auto.commit" | "auto.commit.enable" | "enable.auto.offset.store"
+            if !is("false") =>
+        {
+            "an automatic commit passes unfinished messages"
+        }
+        "enable.idempotence" if !is("true") => "a resent write could be reordered",
+        "acks" | "request.required.acks" if !is("all") && !is("-1") => {
+            "a confirmed write could be lost"
+        }
+        "retries" | "message.send.max.retries" if is("0") => "idempotent writes need retries",
+        "isolation.level" if !is("read_committed") => "aborted writes would be read",
+        "allow.auto.create.topics" if !is("false") => "topics would be made with unsafe settings",
+        "transactional.id" => "each host makes its own",
+        "enable.partition.eof" | "delivery.report.only.error" => "retake relies on its own value",
+        "client.id" if !value.starts_with(CLIENT_ID) => {
+            "it must start with \"retake\", so that hosts can tell other consumers in the group"
+        }
+        _ => return misfit(name, value),
+    })
+}
+
+fn misfit(name: &str, value: &str) -> Option<&'static str> {
+    match ClientConfig::new().set(name, value).create_native_config().err()? {
+        KafkaError::ClientConfig(result, ..) if result as i32 == -2 => {
+            Some("librdkafka has no such property")
+        }
+        _ => Some("this build of librdkafka does not accept the value"),
+    }
+}
+
+pub(super) struct Clients {
+    pub group: String,
+    pub config: KafkaConfig,
+}
+
+impl Clients {
+    pub fn new(group: &str, config: &KafkaConfig) -> Self {
+        Self { group: group.to_owned(), config: config.clone() }
+    }
+
+    /// A member of the group.
+    pub fn member(&self) -> ClientConfig {
+        let protocol = self.config.properties.get("group.protocol");
+        let classic = protocol.is_none_or(|protocol| protocol.expose() == "classic");
+        let defaults = [
+            ("group.protocol", "classic"),
+            ("partition.assignment.strategy", "cooperative-sticky"),
+            ("session.timeout.ms", "10000"),
+            ("heartbeat.interval.ms", "1000"),
+        ];
+        let mut config = self.reader();
+        for (name, value) in defaults {
+            if classic && config.get(name).is_none() {
+                config.set(name, value);
+            }
+        }
+        config
+    }
+
+    /// A consumer that is given its partitions, and can ask for the group's offsets.
+    pub fn reader(&self) -> ClientConfig {
+        let defaults = [
+            // A pause throws the prefetch away, and a full one sleeps for the backoff.
+            ("queued.max.messages.kbytes", "8192"),
+            ("queued.min.messages", "20000"),
+            ("fetch.queue.backoff.ms", "5"),
+            // A partition that is resumed or assigned waits for the fetch under way.
+            ("fetch.wait.max.ms", "250"),
+            ("topic.metadata.refresh.interval.ms", "30000"),
+            ("receive.message.max.bytes", "1073741824"),
+            ("check.crcs", "true"),
+        ];
+        let fixed = [
+            ("group.id", &*self.group),
+            ("enable.auto.commit", "false"),
+            ("enable.auto.offset.store", "false"),
+            ("auto.offset.reset", "earliest"),
+            ("isolation.level", "read_committed"),
+            ("enable.partition.eof", "true"),
+        ];
+        self.build(&defaults, &fixed)
+    }
+
+    pub fn producer(&self) -> ClientConfig {
+        let defaults = [
+            ("compression.type", "lz4"),
+            ("linger.ms", "2"),
+            ("partitioner", "murmur2_random"),
+            // Whatever was consumed must be writable; the topic's own limit decides.
+            ("message.max.bytes", "1000000000"),
+            ("message.timeout.ms", "10000"),
+            ("queue.buffering.max.messages", "0"),
+            ("topic.metadata.propagation.max.ms", "3000"),
+            ("retry.backoff.ms", "20"),
+        ];
+        self.build(&defaults, &[("enable.idempotence", "true"), ("acks", "all")])
+    }
+
+    pub fn admin(&self) -> ClientConfig {
+        self.build(&[], &[])
+    }
+
+    fn build(&self, defaults: &[(&str, &str)], fixed: &[(&str, &str)]) -> ClientConfig {
+        let client_id = format!("{CLIENT_ID}-{}", self.group);
+        let common = [
+            ("bootstrap.servers", &*self.config.brokers),
+            ("client.id", &client_id),
+            ("allow.auto.create.topics", "false"),
+            ("socket.keepalive.enable", "true"),
+            ("reconnect.backoff.max.ms", "2000"),
+            ("enable.metrics.push", "false"),
+        ];
+        let own = self.config.properties.iter().map(|(name, value)| (&**name, value.expose()));
+        let mut config = ClientConfig::new();
+        config.set_log_level(RDKafkaLogLevel::Warning);
+        for (name, value) in common.iter().chain(defaults).copied().chain(own) {
+            config.set(name, value);
+        }
+        for (name, value) in fixed {
+            config.set(*name, *value);
+        }
+        config
+    }
+}
+
+/// Makes a client. The crate's own error would print the value, which may be a secret.
+pub(super) fn create<T, C>(config: &ClientConfig, context: C) -> Result<T>
+where
+    T: FromClientConfigAndContext<C>,
+    C: ClientContext,
+{
+    config.create_with_context(context).map_err(|error| match error {
+        KafkaError::ClientConfig(_, _, name, _) => {
+            anyhow!("the Kafka property {name} is not valid")
+        }
+        other => anyhow!("the Kafka properties do not work together: {other}"),
+    })
+}
+
+/// Whether only an operator can cure an error.
+pub(super) fn is_denied(code: Option<Code>) -> bool {
+    matches!(
+        code,
+        Some(
+            Code::TopicAuthorizationFailed
+                | Code::GroupAuthorizationFailed
+                | Code::ClusterAuthorizationFailed
+                | Code::TransactionalIdAuthorizationFailed
+                | Code::InconsistentGroupProtocol
+                | Code::InvalidSessionTimeout
+                | Code::InvalidTransactionTimeout
+        )
+    )
+}
+
+/// Passes librdkafka's complaints to the log, and remembers why a connection last failed.
+#[derive(Default)]
+pub(super) struct Reporter {
+    last: Mutex<Option<(Instant, String)>>,
+}
+
+impl Reporter {
+    /// It retries for ever, and says so each time.
+    const QUIET: Duration = Duration::from_secs(10);
+
+    pub fn last_error(&self) -> Option<String> {
+        let last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        last.as_ref().map(|(_, reason)| reason.clone())
+    }
+}
+
+impl ClientContext for Reporter {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, text: &str) {
+        match facility {
+            // Each client gets all the user's properties, and failures come as errors too.
+            "CONFWARN" | "FAIL" | "ERROR" | "COMMITFAIL" | "TXNERR" | "GETPID" => {
+                debug!(facility, text, "librdkafka");
+            }
+            _ => warn!(facility, text, "librdkafka"),
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if matches!(error.rdkafka_error_code(), Some(Code::PartitionEOF | Code::AllBrokersDown)) {
+            return;
+        }
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        if last.as_ref().is_none_or(|(at, _)| at.elapsed() > Self::QUIET) {
+            warn!(reason, "Kafka reports an error");
+            *last = Some((Instant::now(), reason.to_owned()));
+        }
+    }
+}
+
+impl ConsumerContext for Reporter {}
+
+#[cfg(test)]
+mod tests {
+    use super::refuse_property;
+
+    #[test]
+    fn properties_that_would_break_a_guarantee_are_refused() {
+        for (name, value) in [
+            ("enable.auto.commit", "true"),
+            ("enable.auto.commit", "1"),
+            ("auto.commit.enable", "true"),
+            ("enable.idempotence", "false"),
+            ("acks", "1"),
+            ("topic.request.required.acks", "0"),
+            ("isolation.level", "read_uncommitted"),
+            ("auto.offset.reset", "latest"),
+            ("group.id", "other"),
+            ("transactional.id", "shared"),
+            ("sasl.pasword", "misspelt"),
+            ("security.protocol", "carrier-pigeon"),
+        ] {
+            assert!(refuse_property(name, value).is_some(), "{name} = {value}");
+        }
+    }
+
+    #[test]
+    fn other_properties_pass() {
+        for (name, value) in [
+            ("enable.auto.commit", "false"),
+            ("acks", "all"),
+            ("security.protocol", "SASL_SSL"),
+            ("sasl.mechanism", "SCRAM-SHA-512"),
+            ("compression.type", "zstd"),
+            ("group.protocol", "consumer"),
+            ("topic.metadata.refresh.interval.ms", "1000"),
+        ] {
+            assert_eq!(refuse_property(name, value), None, "{name} = {value}");
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Which partitions this host owns, as the rebalance callbacks say and every thread needs to know.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance, RebalanceProtocol};
+use rdkafka::error::KafkaError;
+use rdkafka::{ClientContext, TopicPartitionList};
+use tokio::sync::mpsc;
+
+use super::client::{Reporter, TIMEOUT};
+use crate::broker::Event;
+use crate::ledger::Lease;
+use crate::model::Partition;
+
+pub(super) type Member = BaseConsumer<Group>;
+
+/// A partition that this host owns.
+pub(super) struct Holding {
+    pub lease: Lease,
+    pub partition: Arc<Partition>,
+    /// Where reading begins, once the restore has found out.
+    pub start: OnceLock<u64>,
+    /// Whether the engine wants more of it.
+    pub open: AtomicBool,
+}
+
+pub(super) struct Group {
+    holdings: Mutex<Vec<Arc<Holding>>>,
+    /// Counts changes to the holdings and to `open`, so that threads need not lock to see none.
+    changes: AtomicU64,
+    changed: Condvar,
+    /// Held for a whole commit. Kafka's fence checks the generation, not who owns a partition, so
+    /// no partition may be given up between the check that we own it and the commit's end.
+    pub committing: Mutex<()>,
+    next_lease: AtomicU64,
+    stopped: AtomicBool,
+    /// How long a revoke waits for the last checkpoint.
+    patience: Duration,
+    events: mpsc::WeakSender<Event>,
+    reporter: Reporter,
+}
+
+impl Group {
+    pub fn new(events: &mpsc::Sender<Event>, drain_timeout: Duration) -> Self {
+        Self {
+            holdings: Mutex::default(),
+            changes: AtomicU64::new(0),
+            changed: Condvar::new(),
+            committing: Mutex::default(),
+            next_lease: AtomicU64::new(1),
+            stopped: AtomicBool::new(false),
+            patience: drain_timeout + 2 * TIMEOUT,
+            events: events.downgrade(),
+            reporter: Reporter::default(),
+        }
+    }
+
+    /// Once the engine has gone, nobody is left to tell.
+    pub fn tell(&self, event: Event) {
+        if let Some(events) = self.events.upgrade() {
+            let _ = events.blocking_send(event);
+        }
+    }
+
+    pub fn holdings(&self) -> Vec<Arc<Holding>> {
+        self.lock().clone()
+    }
+
+    pub fn find(&self, lease: Lease) -> Option<Arc<Holding>> {
+        self.lock().iter().find(|holding| holding.lease == lease).cloned()
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.changes.load(Ordering::Acquire)
+    }
+
+    /// Sleeps until the count of changes is no longer `seen`, or for `limit`.
+    pub fn await_change(&self, seen: u64, limit: Duration) {
+        drop(self.changed.wait_timeout_while(self.lock(), limit, |_| self.changes() == seen));
+    }
+
+    pub fn set_flow(&self, lease: Lease, open: bool) {
+        self.change(|holdings| {
+            let mut holdings = holdings.iter().filter(|holding| holding.lease == lease);
+            if let Some(holding) = holdings.next() {
+                holding.open.store(open, Ordering::Relaxed);
+            }
+        });
+    }
+
+    pub fn give_up(&self, lease: Lease) {
+        self.change(|holdings| holdings.retain(|holding| holding.lease != lease));
+    }
+
+    pub fn stop(&self) {
+        self.change(|_| self.stopped.store(true, Ordering::Relaxed));
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stopped.load(Ordering::Relaxed)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Vec<Arc<Holding>>> {
+        self.holdings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Vec<Arc<Holding>>)) {
+        let mut holdings = self.lock();
+        change(&mut holdings);
+        self.changes.fetch_add(1, Ordering::Release);
+        self.changed.notify_all();
+    }
+
+    fn assign(&self, member: &Member, list: &TopicPartitionList) {
+        // A pause outlives its assignment. This fails only for a partition never paused.
+        let _ = member.resume(list);
+        let mut siblings = foldhash::HashMap::default();
+        for element in list.elements() {
+            let partition = Partition::new(element.topic(), element.partition() as u32);
+            let count = siblings.entry(partition.source.clone());
+            let count = *count.or_insert_with(|| count_partitions(member, &partition.source));
+            let lease = Lease(self.next_lease.fetch_add(1, Ordering::Relaxed));
+            let siblings = count.max(partition.index + 1);
+            self.tell(Event::Assigned { lease, partition: Arc::clone(&partition), siblings });
+            let holding = Holding { lease, partition, start: OnceLock::new(), open: true.into() };
+            self.change(|holdings| holdings.push(Arc::new(holding)));
+        }
+        self.tell(Event::Settled(true));
+    }
+
+    /// Returns only when nothing more will be committed for the partitions.
+    fn revoke(&self, member: &Member, revoked: impl Fn(&Partition) -> bool) {
+        let leaving = || {
+            let holdings = self.holdings().into_iter();
+            holdings.filter(|holding| revoked(&holding.partition)).map(|holding| holding.lease)
+        };
+        let lost = member.assignment_lost();
+        if lost || matches!(member.rebalance_protocol(), RebalanceProtocol::Eager) {
+            self.tell(Event::Settled(false));
+        }
+        if !lost {
+            leaving().for_each(|lease| self.tell(Event::Revoking { lease }));
+            drop(self.changed.wait_timeout_while(self.lock(), self.patience, |holdings| {
+                !self.is_stopped() && holdings.iter().any(|holding| revoked(&holding.partition))
+            }));
+        }
+        leaving().for_each(|lease| self.tell(Event::Lost { lease }));
+        leaving().for_each(|lease| self.give_up(lease));
+        drop(self.committing.lock());
+    }
+}
+
+/// 0 if Kafka does not say, which makes a later redrive ask for `--force`.
+fn count_partitions(member: &Member, topic: &str) -> u32 {
+    let metadata = member.fetch_metadata(Some(topic), TIMEOUT).ok();
+    let topic = metadata.as_ref().and_then(|metadata| metadata.topics().first());
+    topic.map_or(0, |topic| topic.partitions().len() as u32)
+}
+
+impl ClientContext for Group {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
+        self.reporter.log(level, facility, text);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.reporter.error(error, reason);
+    }
+}
+
+impl ConsumerContext for Group {
+    fn pre_rebalance(&self, member: &Member, rebalance: &Rebalance<'_>) {
+        match rebalance {
+            Rebalance::Assign(_) => {}
+            Rebalance::Revoke(list) => self.revoke(member, |partition| {
+                list.find_partition(&partition.source, partition.index as i32).is_some()
+            }),
+            Rebalance::Error(_) => self.revoke(member, |_| true),
+        }
+    }
+
+    fn post_rebalance(&self, member: &Member, rebalance: &Rebalance<'_>) {
+        if let Rebalance::Assign(list) = rebalance
+            && !self.is_stopped()
+        {
+            self.assign(member, list);
+        }
+    }
+}

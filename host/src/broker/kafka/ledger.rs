@@ -1,0 +1,163 @@
+//! Reads a ledger topic, for a restore or for an operator.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{Message as _, Offset};
+use tokio::sync::mpsc;
+
+use super::admin::{Admin, bounds, list};
+use super::client::{Clients, Reporter, create, is_denied};
+use super::{Kafka, blocking};
+use crate::ledger::{FormatError, Key, Record};
+use crate::model::Partition;
+
+/// Records that cross threads together.
+pub(super) const BATCH: usize = 512;
+pub(super) const BATCH_BYTES: usize = 1 << 20;
+/// How long an operator's read waits for a transaction that is open when it begins.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// How long an operator's read goes without progress before it fails.
+const SILENCE: Duration = Duration::from_secs(30);
+
+/// One topic for each reader, because an end-of-partition event does not name its topic.
+pub(super) struct Reader {
+    pub consumer: BaseConsumer<Reporter>,
+    pub topic: String,
+    admin: Admin,
+}
+
+pub(super) enum Item<'a> {
+    Record(u32, BorrowedMessage<'a>),
+    /// Everything committed so far has been read.
+    End(u32),
+}
+
+impl Reader {
+    pub fn new(clients: &Clients, admin: &Admin, topic: String) -> Result<Self> {
+        let consumer = create(&clients.reader(), Reporter::default())?;
+        Ok(Self { consumer, topic, admin: admin.clone() })
+    }
+
+    /// Waits until every transaction that is open now has ended, and says whether they did. An
+    /// open one hides all that was written after its start, committed or not.
+    pub fn settle(&self, partitions: &[u32], patience: Duration) -> Result<bool> {
+        let started = Instant::now();
+        let ends = bounds(&*self.admin.probe, &self.topic, partitions, Offset::End)?;
+        loop {
+            let stable = bounds(&self.consumer, &self.topic, partitions, Offset::End)?;
+            let settled = stable.iter().zip(&ends).all(|(stable, end)| stable >= end);
+            if settled || started.elapsed() > patience {
+                return Ok(settled);
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    pub fn follow(&self, partitions: &[u32]) -> Result<()> {
+        Ok(self.consumer.incremental_assign(&list(&self.topic, partitions, Offset::Beginning))?)
+    }
+
+    pub fn unfollow(&self, partitions: &[u32]) -> Result<()> {
+        Ok(self.consumer.incremental_unassign(&list(&self.topic, partitions, Offset::Invalid))?)
+    }
+
+    /// Passing errors are left to librdkafka's retries.
+    pub fn next(&self, wait: Duration) -> Result<Option<Item<'_>>> {
+        Ok(match self.consumer.poll(wait) {
+            Some(Ok(message)) => Some(Item::Record(message.partition() as u32, message)),
+            Some(Err(KafkaError::PartitionEOF(partition))) => Some(Item::End(partition as u32)),
+            Some(Err(error)) if is_fatal(&error) => {
+                return Err(error).with_context(|| format!("cannot read {}", self.topic));
+            }
+            _ => None,
+        })
+    }
+}
+
+pub(super) fn is_fatal(error: &KafkaError) -> bool {
+    matches!(error, KafkaError::MessageConsumptionFatal(_)) || is_denied(error.rdkafka_error_code())
+}
+
+pub(super) fn key_of(message: &BorrowedMessage<'_>) -> Result<Key, FormatError> {
+    Key::parse(message.key().unwrap_or_default())
+}
+
+pub(super) fn record(key: Key, message: &BorrowedMessage<'_>) -> Record {
+    Record { key, value: message.payload().map(Bytes::copy_from_slice) }
+}
+
+pub(super) async fn read(
+    kafka: &Kafka,
+    partitions: &[Arc<Partition>],
+    visit: &mut (dyn FnMut(&Arc<Partition>, Record) -> Result<()> + Send),
+) -> Result<()> {
+    for source in &kafka.config.source.names {
+        let topic = kafka.config.ledger_name(source);
+        // A ledger, or a partition of it, that no host has created yet is empty.
+        let count = kafka.admin.shape(&topic).await?.map_or(0, |shape| shape.partitions);
+        let wanted = partitions.iter().filter(|each| each.source == *source && each.index < count);
+        let wanted: foldhash::HashMap<_, _> = wanted.map(|each| (each.index, each)).collect();
+        if wanted.is_empty() {
+            continue;
+        }
+
+        let reader = Reader::new(&kafka.clients, &kafka.admin, topic)?;
+        let indexes = wanted.keys().copied().collect();
+        let (batches_in, mut batches) = mpsc::channel(4);
+        // Closing a consumer takes a moment, which the operator need not wait for.
+        let scan = move || drop(batches_in.blocking_send(Err(scan(&reader, indexes, &batches_in))));
+        tokio::spawn(blocking(scan));
+        loop {
+            match batches.recv().await.context("the ledger's reader has stopped")? {
+                Ok(batch) => {
+                    batch
+                        .into_iter()
+                        .try_for_each(|(index, record)| visit(wanted[&index], record))?;
+                }
+                Err(ended) => break ended?,
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A batch, or how the scan ended.
+type Scanned = Result<Vec<(u32, Record)>, Result<()>>;
+
+fn scan(reader: &Reader, mut unread: Vec<u32>, out: &mpsc::Sender<Scanned>) -> Result<()> {
+    reader.settle(&unread, PATIENCE)?;
+    reader.follow(&unread)?;
+    let (mut batch, mut bytes, mut idle) = (Vec::new(), 0, Duration::ZERO);
+    while !unread.is_empty() {
+        let wait = Duration::from_millis(100);
+        match reader.next(wait)? {
+            Some(Item::Record(index, message)) => {
+                let key = key_of(&message).with_context(|| {
+                    format!("cannot read offset {} of {}/{index}", message.offset(), reader.topic)
+                })?;
+                (bytes, idle) = (bytes + message.payload_len(), Duration::ZERO);
+                batch.push((index, record(key, &message)));
+            }
+            Some(Item::End(index)) => {
+                if unread.extract_if(.., |other| *other == index).count() > 0 {
+                    reader.unfollow(&[index])?;
+                }
+            }
+            None => {
+                idle += wait;
+                ensure!(idle < SILENCE, "Kafka has stopped sending {}", reader.topic);
+            }
+        }
+        if batch.len() >= BATCH || bytes >= BATCH_BYTES || unread.is_empty() {
+            bytes = 0;
+            ensure!(out.blocking_send(Ok(std::mem::take(&mut batch))).is_ok(), "no longer wanted");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,96 @@
+//! Writes outside any transaction: dead letters to their routes, and commands to a ledger.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result};
+use futures_util::future::join_all;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
+
+use super::client::{Clients, Reporter, create};
+use super::headers;
+use crate::broker::Letter;
+use crate::ledger::Record;
+
+/// The added headers that a letter keeps when it is too large with all of them.
+const ESSENTIAL_HEADERS: usize = 2;
+
+pub(super) struct Publisher {
+    clients: Arc<Clients>,
+    producer: Mutex<Option<FutureProducer<Reporter>>>,
+}
+
+impl Publisher {
+    pub fn new(clients: Arc<Clients>) -> Self {
+        Self { clients, producer: Mutex::default() }
+    }
+
+    pub async fn letters(&self, topic: &str, letters: &[Letter]) -> Vec<Result<()>> {
+        let sent = letters.iter().map(|letter| self.letter(topic, letter, usize::MAX));
+        let mut results = join_all(sent).await;
+        // The broker refuses a whole batch for its size, so those letters go again one by one.
+        for (letter, result) in letters.iter().zip(&mut results) {
+            for headers in [usize::MAX, ESSENTIAL_HEADERS] {
+                if matches!(
+                    code(result),
+                    Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)
+                ) {
+                    *result = self.letter(topic, letter, headers).await;
+                }
+            }
+        }
+        results
+    }
+
+    pub async fn records(&self, topic: &str, partition: u32, records: &[Record]) -> Result<()> {
+        for Record { key, value } in records {
+            let key = key.to_string();
+            let record = FutureRecord::to(topic).partition(partition as i32).key(key.as_bytes());
+            self.send(FutureRecord { payload: value.as_deref(), ..record }).await?;
+        }
+        Ok(())
+    }
+
+    /// The copy is stamped with the present time, so that retention counts from now.
+    async fn letter(&self, topic: &str, letter: &Letter, added: usize) -> Result<()> {
+        let replaced = |name: &[u8]| letter.headers.iter().any(|(ours, _)| ours.as_bytes() == name);
+        let own = letter.message.headers().filter(|(name, _)| !replaced(name));
+        let added = letter.headers.iter().take(added);
+        let all = own.chain(added.map(|(name, value)| (name.as_bytes(), Some(&**value))));
+        let record = FutureRecord::to(topic).headers(headers::build(all));
+        let parts = letter.message.parts();
+        self.send(FutureRecord { key: parts.key, payload: parts.body, ..record }).await
+    }
+
+    async fn send(&self, record: FutureRecord<'_, [u8], [u8]>) -> Result<()> {
+        let topic = record.topic;
+        let sent = self.producer()?.send(record, std::time::Duration::ZERO).await;
+        sent.map(drop)
+            .map_err(|(error, _)| error)
+            .with_context(|| format!("cannot write to {topic}"))
+    }
+
+    /// A producer that has met a fatal error is of no more use, and is replaced.
+    fn producer(&self) -> Result<FutureProducer<Reporter>> {
+        let mut slot = self.producer.lock().unwrap_or_else(PoisonError::into_inner);
+        let usable = slot.take().filter(|producer| producer.client().fatal_error().is_none());
+        let producer = match usable {
+            Some(producer) => producer,
+            None => create(&self.clients.producer(), Reporter::default())?,
+        };
+        Ok(slot.insert(producer).clone())
+    }
+}
+
+fn code(result: &Result<()>) -> Option<Code> {
+    result.as_ref().err()?.downcast_ref::<KafkaError>()?.rdkafka_error_code()
+}
+
+pub(super) fn lacks_topic(result: &Result<()>) -> bool {
+    use Code::{MessageTimedOut, UnknownPartition, UnknownTopic, UnknownTopicOrPartition};
+    // Writes to a topic that was deleted under us can also just time out.
+    matches!(
+        code(result),
+        Some(UnknownTopic | UnknownPartition | UnknownTopicOrPartition | MessageTimedOut)
+    )
+}

@@ -1,0 +1,176 @@
+//! Restores the ledgers of one source's partitions as they are assigned, then follows them for
+//! commands.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use rdkafka::Offset;
+use rdkafka::consumer::Consumer;
+use rdkafka::message::BorrowedMessage;
+use tokio::runtime::Handle;
+use tracing::{error, warn};
+
+use super::Kafka;
+use super::admin::{Admin, bounds, list, offsets_in};
+use super::client::is_denied;
+use super::group::{Group, Holding};
+use super::ledger::{self, BATCH, BATCH_BYTES, Item, Reader};
+use crate::broker::Event;
+use crate::ledger::{Key, Record};
+
+const POLL: Duration = Duration::from_millis(100);
+/// How long one try at starting a restore waits, while other partitions' records do.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Restorer {
+    source: String,
+    reader: Reader,
+    admin: Admin,
+    group: Arc<Group>,
+}
+
+/// Partitions by index, and the assignments that have yet to be followed.
+#[derive(Default)]
+struct Work {
+    followed: BTreeMap<u32, Followed>,
+    waiting: Vec<Arc<Holding>>,
+}
+
+struct Followed {
+    holding: Arc<Holding>,
+    restored: bool,
+    batch: Vec<Record>,
+    bytes: usize,
+}
+
+impl Restorer {
+    pub fn new(kafka: &Kafka, source: &str, group: Arc<Group>) -> Result<Self> {
+        let reader = Reader::new(&kafka.clients, &kafka.admin, kafka.config.ledger_name(source))?;
+        Ok(Self { source: source.to_owned(), reader, admin: kafka.admin.clone(), group })
+    }
+
+    pub fn run(self) -> Result<()> {
+        let (mut work, mut seen_changes, mut next_try) = (Work::default(), 0, Instant::now());
+        while !self.group.is_stopped() {
+            if self.group.changes() != seen_changes {
+                seen_changes = self.group.changes();
+                self.reconcile(&mut work)?;
+            }
+            if !work.waiting.is_empty() && Instant::now() >= next_try {
+                if let Err(error) = self.begin(&mut work) {
+                    let code = error
+                        .downcast_ref()
+                        .and_then(rdkafka::error::KafkaError::rdkafka_error_code);
+                    ensure!(!is_denied(code), error.context("cannot restore the ledger"));
+                    let (ledger, error) = (&self.reader.topic, format!("{error:#}"));
+                    warn!(ledger, error, "waiting to restore");
+                    self.admin.serve_errors();
+                    next_try = Instant::now() + PATIENCE / 4;
+                }
+            }
+            match self.reader.next(POLL)? {
+                Some(Item::Record(index, message)) => {
+                    if let Some(followed) = work.followed.get_mut(&index) {
+                        self.take(followed, &message);
+                    }
+                }
+                Some(Item::End(index)) => {
+                    if let Some(followed) = work.followed.get_mut(&index) {
+                        self.end(followed);
+                    }
+                }
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn reconcile(&self, work: &mut Work) -> Result<()> {
+        let mut holdings = self.group.holdings();
+        holdings.retain(|holding| holding.partition.source == self.source);
+        let ended = work.followed.extract_if(.., |_, followed| {
+            holdings.iter().all(|holding| holding.lease != followed.holding.lease)
+        });
+        let ended: Vec<_> = ended.map(|(index, _)| index).collect();
+        if !ended.is_empty() {
+            self.reader.unfollow(&ended)?;
+        }
+        holdings.retain(|holding| !work.followed.contains_key(&holding.partition.index));
+        work.waiting = holdings;
+        Ok(())
+    }
+
+    /// The order matters. Stable offsets mean that no earlier owner's checkpoint can still commit;
+    /// only then does the ledger's end include all of them.
+    fn begin(&self, work: &mut Work) -> Result<()> {
+        let indexes: Vec<_> = work.waiting.iter().map(|holding| holding.partition.index).collect();
+        let needed = indexes.iter().max().map_or(0, |index| index + 1);
+        Handle::current().block_on(self.admin.grow(&self.reader.topic, needed))?;
+
+        let (consumer, source) = (&self.reader.consumer, &*self.source);
+        let reply =
+            consumer.committed_offsets(list(source, &indexes, Offset::Invalid), PATIENCE)?;
+        let committed = offsets_in(&reply, source, &indexes)?;
+        let first = bounds(consumer, source, &indexes, Offset::Beginning)?;
+        let end = bounds(&*self.admin.probe, source, &indexes, Offset::End)?;
+        ensure!(self.reader.settle(&indexes, PATIENCE)?, "an earlier owner's transaction is open");
+        self.reader.follow(&indexes)?;
+
+        for (at, holding) in work.waiting.drain(..).enumerate() {
+            let kept = first[at]..=end[at];
+            let start = committed[at].filter(|offset| kept.contains(offset)).unwrap_or(first[at]);
+            if let Some(committed) = committed[at].filter(|&offset| offset != start) {
+                error!(
+                    partition = %holding.partition,
+                    committed,
+                    start,
+                    "the committed offset is no longer in the topic: unread messages were lost"
+                );
+            }
+            holding.start.get_or_init(|| start);
+            let followed = Followed { holding, restored: false, batch: Vec::new(), bytes: 0 };
+            work.followed.insert(indexes[at], followed);
+        }
+        Ok(())
+    }
+
+    fn take(&self, followed: &mut Followed, message: &BorrowedMessage<'_>) {
+        match ledger::key_of(message) {
+            // After the restore, entries are this host's own writes.
+            Ok(Key::Entry(_)) if followed.restored => {}
+            Ok(key) => {
+                followed.batch.push(ledger::record(key, message));
+                followed.bytes += message.payload_len();
+                if followed.restored
+                    || followed.batch.len() >= BATCH
+                    || followed.bytes >= BATCH_BYTES
+                {
+                    self.flush(followed);
+                }
+            }
+            Err(error) => {
+                let offset = rdkafka::Message::offset(message);
+                let reason =
+                    format!("offset {offset} of {} cannot be read: {error}", self.reader.topic);
+                self.group.tell(Event::Broken { lease: followed.holding.lease, reason });
+            }
+        }
+    }
+
+    fn end(&self, followed: &mut Followed) {
+        if !std::mem::replace(&mut followed.restored, true) {
+            self.flush(followed);
+            let cut =
+                *followed.holding.start.get().expect("it is set before the ledger is followed");
+            self.group.tell(Event::Restored { lease: followed.holding.lease, cut });
+        }
+    }
+
+    fn flush(&self, followed: &mut Followed) {
+        followed.bytes = 0;
+        let records = std::mem::take(&mut followed.batch);
+        self.group.tell(Event::Records { lease: followed.holding.lease, records });
+    }
+}

@@ -1,0 +1,115 @@
+//! One membership of the group: a thread that polls, one that commits, and one for each ledger.
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::{Offset, TopicPartitionList};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+
+use super::admin::{bounds, list, offsets_in};
+use super::client::{Clients, Reporter, TIMEOUT, create};
+use super::group::{Group, Member};
+use super::poller::Poller;
+use super::restore::Restorer;
+use super::writer::Writer;
+use super::{Kafka, blocking};
+use crate::broker::{Broker, Link, Request};
+use crate::model::Partition;
+
+/// How long a stop waits to leave the group. If it cannot, the session's timeout does the same.
+const LEAVE: Duration = Duration::from_secs(5);
+
+pub(super) async fn run(kafka: &Kafka, link: Link) -> Result<()> {
+    let Link { events, intake, mut requests } = link;
+    if kafka.clients.config.start_at_latest {
+        let (clients, partitions) = (Arc::clone(&kafka.clients), kafka.partitions().await?);
+        blocking(move || skip_backlog(&clients, &partitions)).await?;
+    }
+
+    let group = Group::new(&events, kafka.config.handler.drain_timeout);
+    let member: Arc<Member> = Arc::new(create(&kafka.clients.member(), group)?);
+    let stopper = Stopper(Arc::clone(member.context()));
+    let (ended_in, mut ended) = unbounded_channel();
+    let (checkpoints, checkpoints_out) = mpsc::channel();
+
+    for source in &kafka.config.source.names {
+        let restorer = Restorer::new(kafka, source, Arc::clone(member.context()))?;
+        spawn("retake-ledger", &ended_in, move || restorer.run())?;
+    }
+    let writer = Writer::new(kafka, Arc::clone(&member));
+    spawn("retake-commit", &ended_in, move || writer.run(&checkpoints_out))?;
+    let poller = Poller::new(member, intake);
+    let topics = kafka.config.source.names.clone();
+    spawn("retake-poll", &ended_in, move || poller.run(&topics))?;
+    drop(ended_in);
+
+    let outcome = loop {
+        tokio::select! {
+            request = requests.recv() => match request {
+                Some(Request::Save(batch)) => drop(checkpoints.send(batch)),
+                Some(Request::Flow { lease, open }) => stopper.0.set_flow(lease, open),
+                None => break Ok(()),
+            },
+            Some(Err(error)) = ended.recv() => break Err(error),
+        }
+    };
+    drop((stopper, checkpoints, events));
+    let _ = tokio::time::timeout(LEAVE, async { while ended.recv().await.is_some() {} }).await;
+    outcome
+}
+
+/// Ends the threads, also when the session's future is dropped.
+struct Stopper(Arc<Group>);
+
+impl Drop for Stopper {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
+
+fn spawn(
+    name: &'static str,
+    ended: &UnboundedSender<Result<()>>,
+    work: impl FnOnce() -> Result<()> + Send + 'static,
+) -> Result<()> {
+    let (ended, runtime) = (ended.clone(), tokio::runtime::Handle::current());
+    let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
+        let _runtime = runtime.enter();
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        let _ = ended.send(outcome.unwrap_or_else(|_| Err(anyhow!("the {name} thread panicked"))));
+    });
+    thread.map(drop).context("cannot start a thread")
+}
+
+/// Commits the present end of each topic that the group has never read. Done once, by a commit,
+/// it cannot skip anything later, as `auto.offset.reset` would.
+fn skip_backlog(clients: &Clients, partitions: &[Arc<Partition>]) -> Result<()> {
+    let consumer: BaseConsumer<Reporter> = create(&clients.reader(), Reporter::default())?;
+    for of_topic in partitions.chunk_by(|a, b| a.source == b.source) {
+        let topic = &of_topic[0].source;
+        let indexes: Vec<_> = of_topic.iter().map(|partition| partition.index).collect();
+        let is_new = || -> Result<bool> {
+            let reply =
+                consumer.committed_offsets(list(topic, &indexes, Offset::Invalid), TIMEOUT)?;
+            Ok(offsets_in(&reply, topic, &indexes)?.iter().all(Option::is_none))
+        };
+        if !is_new()? {
+            continue;
+        }
+        let mut ends = TopicPartitionList::new();
+        for (index, end) in indexes.iter().zip(bounds(&consumer, topic, &indexes, Offset::End)?) {
+            ends.add_partition_offset(topic, *index as i32, Offset::Offset(end as i64))?;
+        }
+        // Another host may have done it meanwhile, and joined.
+        if let Err(error) = consumer.commit(&ends, CommitMode::Sync)
+            && is_new()?
+        {
+            return Err(error).with_context(|| {
+                format!("cannot start {topic} at its end: stop the group's other hosts first")
+            });
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! What the engine asks of its driver, and what it reports.
+
+use std::sync::Arc;
+
+use crate::ledger::{Checkpoint, Entry, Lease};
+use crate::model::{Message, Millis, Partition};
+
+/// Filled by `Engine::poll`; the driver takes what it finds.
+#[derive(Debug, Default)]
+pub struct Effects {
+    /// Answer each with `Engine::succeeded` or `Engine::failed`, exactly once.
+    pub calls: Vec<Call>,
+    /// Answer each with `Event::Saved` or `Event::Lost`.
+    pub checkpoints: Vec<Checkpoint>,
+    /// Partitions to read (`true`) or to stop reading.
+    pub flows: Vec<(Lease, bool)>,
+    /// Answer each with `Engine::copied`.
+    pub copies: Vec<Copies>,
+    pub notices: Vec<Notice>,
+}
+
+#[derive(Debug)]
+pub struct Call {
+    pub id: CallId,
+    pub message: Message,
+}
+
+/// Unique among the calls that are running.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct CallId {
+    pub lease: Lease,
+    pub(super) slot: u32,
+}
+
+/// Dead letters, durable in the ledger, to write to their route. No two share a key.
+#[derive(Debug)]
+pub struct Copies {
+    pub lease: Lease,
+    pub partition: Arc<Partition>,
+    pub route: Option<String>,
+    pub entries: Vec<Entry>,
+}
+
+/// Something that an operator may want to know.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Notice {
+    Restored {
+        partition: Arc<Partition>,
+        entries: usize,
+    },
+    Released {
+        partition: Arc<Partition>,
+    },
+    Lost {
+        partition: Arc<Partition>,
+    },
+    Broken {
+        partition: Arc<Partition>,
+        reason: String,
+    },
+    /// A message that had failed has succeeded.
+    Recovered {
+        message: Message,
+        at: Millis,
+    },
+    /// A newer success has closed a dead letter.
+    Superseded {
+        partition: Arc<Partition>,
+        seq: u64,
+    },
+    Redriven {
+        partition: Arc<Partition>,
+        count: usize,
+    },
+    Discarded {
+        partition: Arc<Partition>,
+        count: usize,
+    },
+    Halted {
+        partition: Arc<Partition>,
+        halted: bool,
+    },
+    LedgerFull {
+        partition: Arc<Partition>,
+        full: bool,
+        entries: usize,
+    },
+    Paused {
+        source: String,
+    },
+    Resumed {
+        source: String,
+        after: Millis,
+    },
+    /// The dead-letter budget is spent, or has recovered.
+    Throttled(bool),
+}
+
+/// Totals since the engine started.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    pub succeeded: u64,
+    pub failed: u64,
+    pub dead_lettered: u64,
+    /// By the policy.
+    pub discarded: u64,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Stats {
+    pub counts: Counts,
+    pub running: usize,
+    pub throttled: bool,
+    pub partitions: Vec<PartitionStats>,
+}
+
+#[derive(Debug, Clone)]
+pub struct PartitionStats {
+    pub partition: Arc<Partition>,
+    pub restored: bool,
+    /// Entries in the ledger.
+    pub stored: usize,
+    /// Messages that wait for a retry.
+    pub waiting: usize,
+    pub dead: usize,
+    /// Dead letters that their route has yet to confirm.
+    pub uncopied: usize,
+    pub halted: bool,
+    pub full: bool,
+    pub broken: Option<String>,
+    pub paused_for: Option<Millis>,
+}

@@ -1,0 +1,143 @@
+//! New messages, and the back-pressure on them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::Shard;
+use super::lanes::LaneId;
+use super::slots::{Place, Slot, SlotRef};
+use crate::engine::{Notice, Shared};
+use crate::ledger::{Entry, Lease, State};
+use crate::model::{Message, Millis};
+
+/// What a message costs in memory besides its bytes.
+const OVERHEAD: usize = 256;
+
+/// The weights at which a partition's intake stops and resumes.
+#[derive(Clone, Copy)]
+pub(in crate::engine) struct Share {
+    pub close_above: usize,
+    pub open_below: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Inflow {
+    pub unseen: VecDeque<Message>,
+    unseen_weight: usize,
+    /// The offset after the last that was received.
+    pub next_offset: Option<u64>,
+    /// The least sequence number for the next message. Offsets can go back; these cannot.
+    pub next_seq: u64,
+    caught_up: bool,
+    over_share: bool,
+    closed: bool,
+    pub reported_full: bool,
+}
+
+impl Inflow {
+    pub fn is_exhausted(&self) -> bool {
+        self.caught_up && self.unseen.is_empty()
+    }
+}
+
+pub(super) fn weigh(message: &Message) -> usize {
+    message.size() + OVERHEAD
+}
+
+impl Shard {
+    pub fn receive(
+        &mut self,
+        batch: Vec<Message>,
+        redelivered: bool,
+        now: Millis,
+        shared: &Shared,
+    ) {
+        let Some(last) = batch.last().map(Message::offset) else { return };
+        self.cut.hold(last, redelivered, now, shared.settings.pace.hold_limit);
+        let inflow = &mut self.inflow;
+        inflow.next_offset = Some(last + 1);
+        inflow.caught_up = false;
+        inflow.unseen_weight += batch.iter().map(weigh).sum::<usize>();
+        inflow.unseen.extend(batch);
+    }
+
+    pub fn caught_up(&mut self, next: Option<u64>) {
+        self.inflow.caught_up = true;
+        if next > self.inflow.next_offset {
+            self.inflow.next_offset = next;
+            self.cut.touch();
+        }
+    }
+
+    /// The weight of the messages that have yet to join a lane.
+    pub fn unseen(&self) -> usize {
+        self.inflow.unseen_weight
+    }
+
+    /// What it counts against the window.
+    pub fn weight(&self) -> usize {
+        self.slots.weight + self.inflow.unseen_weight
+    }
+
+    /// Whether messages are being admitted.
+    pub fn takes_new(&self, shared: &Shared) -> bool {
+        self.is_active() && self.halting.is_empty() && !self.is_full(shared)
+    }
+
+    pub(super) fn is_full(&self, shared: &Shared) -> bool {
+        self.slots.len() >= shared.settings.pace.ledger_capacity || shared.shelf.is_full()
+    }
+
+    /// Puts the next unseen message at the end of its lane.
+    pub(super) fn admit(&mut self, shared: &Shared) -> Option<LaneId> {
+        let mut message = self.inflow.unseen.pop_front()?;
+        let weight = weigh(&message);
+        self.inflow.unseen_weight -= weight;
+        let seq = message.offset().max(self.inflow.next_seq);
+        self.inflow.next_seq = seq + 1;
+
+        shared.settings.key.apply(&mut message);
+        let lane = self.lanes.join(shared.settings.ordering.lane(&message));
+        let (siblings, state) = (self.siblings, State::Parked);
+        let entry = Box::new(Entry { seq, version: 0, siblings, state, message, history: None });
+        let slot = Slot::new(seq, Place::Memory(entry));
+        let id = self.slots.insert(Slot { lane: Some(lane), weight: weight as u32, ..slot });
+        self.lanes[lane].line.push_back(id);
+        self.cut.enter(SlotRef { seq, id });
+        Some(lane)
+    }
+
+    /// Says so when the broker should stop or resume reading.
+    pub fn regulate(
+        &mut self,
+        share: Share,
+        paused: bool,
+        shared: &mut Shared,
+    ) -> Option<(Lease, bool)> {
+        self.report_fullness(shared);
+        let settings = &shared.settings;
+        let limit = if self.inflow.over_share { share.open_below } else { share.close_above };
+        self.inflow.over_share = self.weight() > limit;
+
+        // Under a hold limit whatever is read ends up in the ledger, so read only what can run.
+        let useless = settings.pace.hold_limit.is_some() && {
+            let held = self.slots.len() + self.inflow.unseen.len();
+            let has_probe = !self.inflow.unseen.is_empty() || self.ready.has_first_attempts();
+            let stopped = self.restoring.is_none() && !self.takes_new(shared);
+            stopped || held >= settings.pace.ledger_capacity || (paused && has_probe)
+        };
+        let closed = self.inflow.over_share || useless;
+        let changed = std::mem::replace(&mut self.inflow.closed, closed) != closed;
+        changed.then_some((self.lease, !closed))
+    }
+
+    fn report_fullness(&mut self, shared: &mut Shared) {
+        let (entries, capacity) = (self.slots.stored, shared.settings.pace.ledger_capacity);
+        let nearly_full = entries >= capacity - capacity / 10 || shared.shelf.is_full();
+        let full = nearly_full && (self.inflow.reported_full || self.is_full(shared));
+        if std::mem::replace(&mut self.inflow.reported_full, full) != full {
+            let partition = Arc::clone(&self.partition);
+            shared.notices.push(Notice::LedgerFull { partition, full, entries });
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Which message of a partition runs next.
+
+use std::collections::VecDeque;
+
+use super::Shard;
+use super::lanes::LaneId;
+use super::slots::{SlotId, Step};
+use crate::engine::circuit::Tick;
+use crate::engine::{Call, CallId, Shared, history};
+use crate::model::Millis;
+
+/// The kinds of call that may start.
+#[derive(Clone, Copy)]
+pub(in crate::engine) struct Pick {
+    pub first_attempts: bool,
+    pub retries: bool,
+}
+
+/// Lanes whose head could run when they were queued.
+#[derive(Default)]
+pub(super) struct Ready {
+    /// Heads that are in the window. They go first, which keeps the cut close and a busy key busy.
+    next: VecDeque<LaneId>,
+    retries: VecDeque<LaneId>,
+    /// Heads that were parked. A large redrive must not hold up new messages, so retries, backlog
+    /// and unseen messages take turns.
+    backlog: VecDeque<LaneId>,
+    turn: usize,
+}
+
+impl Ready {
+    pub fn is_empty(&self) -> bool {
+        self.retries.is_empty() && !self.has_first_attempts()
+    }
+
+    pub fn has_first_attempts(&self) -> bool {
+        !(self.next.is_empty() && self.backlog.is_empty())
+    }
+}
+
+impl Shard {
+    /// Queues a lane whose head can run, or recycles one that is empty.
+    pub(super) fn wake(&mut self, id: LaneId) {
+        let Some(head) = self.runnable(id) else { return self.lanes.close_if_idle(id) };
+        if std::mem::replace(&mut self.lanes[id].queued, true) {
+            return;
+        }
+        match &self.slots[head] {
+            head if head.tried => self.ready.retries.push_back(id),
+            head if head.weight > 0 => self.ready.next.push_back(id),
+            _ => self.ready.backlog.push_back(id),
+        }
+    }
+
+    pub fn wake_due(&mut self, now: Millis) {
+        while let Some(&(_, id)) = self.timers.first().filter(|(due, _)| *due <= now) {
+            self.timers.pop_first();
+            self.slots[id].step = Step::Ready;
+            self.wake(self.slots[id].lane.expect("a waiting message has a lane"));
+        }
+    }
+
+    pub fn may_start(&self, shared: &Shared) -> bool {
+        let any = !self.ready.is_empty() || !self.inflow.unseen.is_empty();
+        any && self.is_active() && self.cut.allows_calls(shared)
+    }
+
+    /// Starts a call, and says whether it is a retry.
+    pub fn start(&mut self, pick: Pick, tick: Tick, shared: &mut Shared) -> Option<(Call, bool)> {
+        let id =
+            if self.halting.is_empty() { self.pick(pick, shared) } else { self.pick_halting() }?;
+        let entry = self.load(id, shared)?;
+        let history = entry.history.as_deref();
+        let mut message = history::as_handled(&entry.message, history).into_owned();
+        message.set_attempt(history.map_or(1, |history| history.attempts.saturating_add(1)));
+
+        let slot = &mut self.slots[id];
+        slot.step = Step::Running(tick);
+        self.lanes[slot.lane.expect("a ready message has a lane")].calls += 1;
+        self.running += 1;
+        Some((Call { id: CallId { lease: self.lease, slot: id }, message }, slot.tried))
+    }
+
+    fn runnable(&self, id: LaneId) -> Option<SlotId> {
+        let lane = &self.lanes[id];
+        lane.head().filter(|&head| lane.calls == 0 && self.slots[head].step == Step::Ready)
+    }
+
+    fn pick(&mut self, pick: Pick, shared: &Shared) -> Option<SlotId> {
+        if pick.first_attempts
+            && let Some(id) = self.pop(|ready| &mut ready.next)
+        {
+            return Some(id);
+        }
+        (0..3).find_map(|_| {
+            self.ready.turn = (self.ready.turn + 1) % 3;
+            match self.ready.turn {
+                0 if pick.retries => self.pop(|ready| &mut ready.retries),
+                1 if pick.first_attempts => self.pop(|ready| &mut ready.backlog),
+                2 if pick.first_attempts => self.admit_runnable(shared),
+                _ => None,
+            }
+        })
+    }
+
+    /// In a halt, only the keys of redriven halting letters run.
+    fn pick_halting(&self) -> Option<SlotId> {
+        self.halting.iter().find_map(|&id| self.runnable(self.slots[id].lane?))
+    }
+
+    fn pop(&mut self, queue: impl Fn(&mut Ready) -> &mut VecDeque<LaneId>) -> Option<SlotId> {
+        loop {
+            let lane = queue(&mut self.ready).pop_front()?;
+            self.lanes[lane].queued = false;
+            match self.runnable(lane) {
+                Some(head) => return Some(head),
+                None => self.lanes.close_if_idle(lane),
+            }
+        }
+    }
+
+    /// Admits messages until one has its lane to itself.
+    fn admit_runnable(&mut self, shared: &Shared) -> Option<SlotId> {
+        while !self.is_full(shared) {
+            let lane = self.admit(shared)?;
+            if self.lanes[lane].line.len() == 1
+                && let Some(head) = self.runnable(lane)
+            {
+                return Some(head);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,121 @@
+//! Rebuilds a partition's state from its ledger.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::outbox::Pending;
+use super::slots::{Place, Slot, SlotId, Step};
+use super::{Orphan, Shard};
+use crate::engine::{Notice, Shared};
+use crate::ledger::{Command, Entry, FormatError, Key, Record, State};
+
+/// The live records so far. Entries are already on the shelf, and in no lane's line yet.
+#[derive(Default)]
+pub(super) struct Restoring {
+    entries: BTreeMap<u64, SlotId>,
+    /// Dead letters that have yet to reach their route.
+    uncopied: BTreeMap<u64, Pending>,
+}
+
+impl Shard {
+    pub fn read(&mut self, records: Vec<Record>, shared: &mut Shared) {
+        for Record { key, value } in records {
+            let outcome = match key {
+                Key::Entry(seq) => self.read_entry(seq, value, shared),
+                Key::Command(id) => self.read_command(id, value),
+            };
+            if let Err(error) = outcome {
+                self.break_down(format!("ledger record {key} cannot be read: {error}"), shared);
+            }
+        }
+    }
+
+    fn read_command(&mut self, id: u64, value: Option<Bytes>) -> Result<(), FormatError> {
+        self.commands.retain(|(other, _)| *other != id);
+        if let Some(value) = value {
+            self.commands.push_back((id, Command::decode(&value)?));
+        }
+        Ok(())
+    }
+
+    fn read_entry(
+        &mut self,
+        seq: u64,
+        value: Option<Bytes>,
+        shared: &mut Shared,
+    ) -> Result<(), FormatError> {
+        let entry = value.as_ref().map(|value| self.decode(value, shared)).transpose()?;
+        // Later on, entries are only this lease's own writes.
+        let Some(restoring) = &mut self.restoring else { return Ok(()) };
+        restoring.uncopied.remove(&seq);
+        if let Some(id) = restoring.entries.remove(&seq)
+            && let Some(lane) = self.slots.remove(id, shared).lane
+        {
+            self.lanes[lane].calls -= 1;
+            self.lanes.close_if_idle(lane);
+        }
+        let (Some(entry), Some(value)) = (entry, value) else { return Ok(()) };
+        if entry.seq != seq {
+            return Err(FormatError::Damaged);
+        }
+
+        // Until the lines are built, `calls` counts the entries that keep a lane open.
+        let lane = self.lanes.join(shared.settings.ordering.lane(&entry.message));
+        self.lanes[lane].calls += 1;
+        let history = entry.history.as_deref();
+        let redriven_from = history.and_then(|history| history.redriven_from);
+        let id = self.slots.insert(Slot {
+            step: match entry.state {
+                State::Parked => Step::Ready,
+                State::Waiting { due } => Step::Waiting(due),
+                State::Dead(_) => Step::Dead,
+            },
+            lane: Some(lane),
+            then: entry.death().map(|death| death.then).or(redriven_from),
+            tried: history.is_some_and(|history| history.first_failed_at != 0),
+            stuck: history.is_some_and(|history| history.attempts > 0 || history.redrives > 0),
+            stored: true,
+            ..Slot::new(seq, Place::Shelf(shared.shelf.put(value)))
+        });
+        restoring.entries.insert(seq, id);
+        let pending = Pending::of(self.slots.reference(id), &entry, &self.lanes, shared);
+        restoring.uncopied.extend(pending.map(|pending| (seq, pending)));
+        Ok(())
+    }
+
+    /// Keys are worked out afresh, so that old and new messages agree after a change of config.
+    pub(super) fn decode(&self, value: &Bytes, shared: &Shared) -> Result<Entry, FormatError> {
+        let mut entry = Entry::decode(&self.partition, value)?;
+        shared.settings.key.apply(&mut entry.message);
+        Ok(entry)
+    }
+
+    /// Ends the restore.
+    pub fn open(&mut self, cut: u64, orphans: &[Orphan], shared: &mut Shared) {
+        let Some(restoring) = self.restoring.take_if(|_| self.broken.is_none()) else { return };
+        self.cut.offset = cut;
+        self.lock(orphans);
+        for (seq, id) in restoring.entries {
+            self.inflow.next_seq = seq.saturating_add(1);
+            let slot = &mut self.slots[id];
+            let (lane, then) = (slot.lane.expect("it was given one"), slot.then.take());
+            self.lanes[lane].calls -= 1;
+            self.lanes[lane].line.push_back(id);
+            match (slot.step, then) {
+                (Step::Dead, Some(then)) => {
+                    self.bury(id, then, shared);
+                    continue;
+                }
+                (Step::Waiting(due), _) => self.wait(id, due),
+                _ => {}
+            }
+            self.set_then(id, then, shared);
+            self.wake(lane);
+        }
+        restoring.uncopied.into_values().for_each(|pending| self.post(pending));
+        let (partition, entries) = (Arc::clone(&self.partition), self.slots.len());
+        shared.notices.push(Notice::Restored { partition, entries });
+    }
+}

@@ -1,0 +1,180 @@
+//! The index of admitted messages. A blocked message's entry is on the shelf; only its slot is here.
+
+use std::ops::{Index, IndexMut};
+
+use bytes::Bytes;
+use slab::Slab;
+
+use super::Shard;
+use super::lanes::LaneId;
+use crate::engine::circuit::Tick;
+use crate::engine::{Shared, Ticket};
+use crate::ledger::Entry;
+use crate::model::{Millis, Then};
+
+pub(super) type SlotId = u32;
+
+/// Slots are reused, so a list that can outlive one holds its sequence number too.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct SlotRef {
+    pub seq: u64,
+    pub id: SlotId,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Step {
+    /// It runs when it is at the head of its lane.
+    Ready,
+    Waiting(Millis),
+    Running(Tick),
+    Dead,
+}
+
+pub(super) struct Slot {
+    pub seq: u64,
+    pub step: Step,
+    /// `None` for a dead letter that holds up nothing and that nothing can supersede.
+    pub lane: Option<LaneId>,
+    /// The `then` of the dead letter that it is, or was before a redrive.
+    pub then: Option<Then>,
+    /// It has failed since it was published or redriven.
+    pub tried: bool,
+    /// It has spent an attempt, so its lane may be slow for any length of time.
+    pub stuck: bool,
+    /// When it last failed on this host.
+    pub failed: Tick,
+    /// The cut has passed it.
+    pub stored: bool,
+    /// It has changed since it was stored.
+    pub dirty: bool,
+    /// What it counts against the window; 0 once it is stored and blocked.
+    pub weight: u32,
+    pub place: Place,
+}
+
+pub(super) enum Place {
+    Memory(Box<Entry>),
+    Shelf(Ticket),
+}
+
+impl Slot {
+    pub fn new(seq: u64, place: Place) -> Self {
+        Self {
+            seq,
+            step: Step::Ready,
+            lane: None,
+            then: None,
+            tried: false,
+            stuck: false,
+            failed: 0,
+            stored: false,
+            dirty: false,
+            weight: 0,
+            place,
+        }
+    }
+
+    /// The entry of a slot that is running, dirty, in the window or just loaded.
+    pub fn entry(&mut self) -> &mut Entry {
+        match &mut self.place {
+            Place::Memory(entry) => entry,
+            Place::Shelf(_) => unreachable!("only clean, idle, stored entries are shelved"),
+        }
+    }
+
+    pub fn shelve(&mut self, encoded: Bytes, shared: &mut Shared) {
+        self.place = Place::Shelf(shared.shelf.put(encoded));
+    }
+
+    fn free(&self, shared: &mut Shared) {
+        if let Place::Shelf(ticket) = self.place {
+            shared.shelf.free(ticket);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Slots {
+    slab: Slab<Slot>,
+    /// The sum of the weights.
+    pub weight: usize,
+    /// How many are stored.
+    pub stored: usize,
+}
+
+impl Slots {
+    pub fn len(&self) -> usize {
+        self.slab.len()
+    }
+
+    pub fn insert(&mut self, slot: Slot) -> SlotId {
+        self.weight += slot.weight as usize;
+        self.stored += usize::from(slot.stored);
+        self.slab.insert(slot) as SlotId
+    }
+
+    pub fn remove(&mut self, id: SlotId, shared: &mut Shared) -> Slot {
+        let slot = self.slab.remove(id as usize);
+        self.weight -= slot.weight as usize;
+        self.stored -= usize::from(slot.stored);
+        slot.free(shared);
+        slot
+    }
+
+    pub fn clear(&mut self, shared: &mut Shared) {
+        self.slab.drain().for_each(|slot| slot.free(shared));
+    }
+
+    pub fn holds(&self, slot: SlotRef) -> bool {
+        self.slab.get(slot.id as usize).is_some_and(|found| found.seq == slot.seq)
+    }
+
+    pub fn reference(&self, id: SlotId) -> SlotRef {
+        SlotRef { seq: self[id].seq, id }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (SlotId, &Slot)> {
+        self.slab.iter().map(|(id, slot)| (id as SlotId, slot))
+    }
+}
+
+impl Index<SlotId> for Slots {
+    type Output = Slot;
+
+    fn index(&self, id: SlotId) -> &Slot {
+        &self.slab[id as usize]
+    }
+}
+
+impl IndexMut<SlotId> for Slots {
+    fn index_mut(&mut self, id: SlotId) -> &mut Slot {
+        &mut self.slab[id as usize]
+    }
+}
+
+impl Shard {
+    /// A copy of a slot's entry. If the shelf has lost it, the shard breaks down.
+    pub(super) fn peek(&mut self, id: SlotId, shared: &mut Shared) -> Option<Entry> {
+        let ticket = match &self.slots[id].place {
+            Place::Memory(entry) => return Some(Entry::clone(entry)),
+            Place::Shelf(ticket) => *ticket,
+        };
+        let value = shared.shelf.get(ticket).map_err(|error| error.to_string());
+        let decode = |value| self.decode(&value, shared).map_err(|error| error.to_string());
+        let entry = value.and_then(decode).map_err(|error| {
+            let reason = format!("the cache cannot be read ({error}): a restart rebuilds it");
+            self.break_down(reason, shared);
+        });
+        entry.ok()
+    }
+
+    /// Brings a slot's entry back from the shelf, to run or change it.
+    pub(super) fn load(&mut self, id: SlotId, shared: &mut Shared) -> Option<&mut Entry> {
+        if matches!(self.slots[id].place, Place::Shelf(_)) {
+            let entry = self.peek(id, shared)?;
+            self.slots[id].free(shared);
+            self.slots[id].place = Place::Memory(Box::new(entry));
+        }
+        Some(self.slots[id].entry())
+    }
+}

@@ -1,0 +1,144 @@
+//! The engine's shelf: memory up to a budget, then a file that has no name and dies with the
+//! process.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use bytes::Bytes;
+
+use crate::config::LedgerConfig;
+use crate::engine::{MemoryShelf, Shelf, Ticket};
+use crate::observe::{Event, Observer};
+
+/// Marks a ticket whose place is a position in the file.
+const ON_DISK: u64 = 1 << 63;
+/// While the file cannot be written, memory may exceed its budget by this much before intake stops.
+const OVERFLOW: usize = 16 << 20;
+
+pub(crate) struct Cache {
+    memory: MemoryShelf,
+    budget: usize,
+    dir: PathBuf,
+    file: Option<File>,
+    end: u64,
+    /// Positions of freed blocks, by size.
+    spare: BTreeMap<u64, Vec<u64>>,
+    on_disk: usize,
+    observer: Observer,
+}
+
+impl Cache {
+    pub fn new(config: &LedgerConfig, observer: Observer) -> Self {
+        Self {
+            memory: MemoryShelf::default(),
+            budget: config.memory,
+            dir: config.cache_dir.clone(),
+            file: None,
+            end: 0,
+            spare: BTreeMap::new(),
+            on_disk: 0,
+            observer,
+        }
+    }
+
+    fn write(&mut self, value: &[u8]) -> io::Result<u64> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(tempfile::tempfile_in(&self.dir)?),
+        };
+        let block = block_size(value.len() as u32);
+        let spare = self.spare.entry(block).or_default();
+        let at = spare.last().copied().unwrap_or(self.end);
+        file.write_all_at(value, at)?;
+        if spare.pop().is_none() {
+            self.end += block;
+        }
+        self.on_disk += 1;
+        Ok(at)
+    }
+}
+
+/// Rounds up by at most an eighth, so that few sizes exist and freed blocks get reused.
+fn block_size(size: u32) -> u64 {
+    let size = u64::from(size);
+    size.next_multiple_of((size.next_power_of_two() / 16).max(16))
+}
+
+impl Shelf for Cache {
+    fn put(&mut self, value: Bytes) -> Ticket {
+        if self.memory.size() + value.len() > self.budget {
+            match self.write(&value) {
+                Ok(at) => return Ticket { place: at | ON_DISK, size: value.len() as u32 },
+                Err(error) => {
+                    self.observer.emit(Event::CacheFailed { dir: &self.dir, error: &error });
+                }
+            }
+        }
+        self.memory.put(value)
+    }
+
+    fn get(&self, ticket: Ticket) -> io::Result<Bytes> {
+        let Some(file) = self.file.as_ref().filter(|_| ticket.place & ON_DISK != 0) else {
+            return self.memory.get(ticket);
+        };
+        let mut value = vec![0; ticket.size as usize];
+        file.read_exact_at(&mut value, ticket.place & !ON_DISK)?;
+        Ok(value.into())
+    }
+
+    fn free(&mut self, ticket: Ticket) {
+        if ticket.place & ON_DISK == 0 {
+            return self.memory.free(ticket);
+        }
+        self.spare.entry(block_size(ticket.size)).or_default().push(ticket.place & !ON_DISK);
+        self.on_disk -= 1;
+        if self.on_disk == 0 {
+            (self.file, self.end, self.spare) = (None, 0, BTreeMap::new());
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.memory.size() > self.budget.saturating_add(OVERFLOW)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cache(memory: usize, cache_dir: PathBuf) -> Cache {
+        Cache::new(&LedgerConfig { memory, cache_dir, ..Default::default() }, Observer::default())
+    }
+
+    #[test]
+    fn values_come_back_whole_and_freed_space_is_reused() {
+        let mut cache = cache(4_000, std::env::temp_dir());
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut held = Vec::new();
+        for _ in 0..20_000 {
+            let value = Bytes::from(vec![rng.u8(..); rng.usize(1..2_000)]);
+            held.push((cache.put(value.clone()), value));
+            if held.len() > 100 {
+                let (ticket, value) = held.swap_remove(rng.usize(..held.len()));
+                assert_eq!(cache.get(ticket).unwrap(), value);
+                cache.free(ticket);
+            }
+        }
+        assert!(cache.memory.size() <= 4_000);
+        assert!(cache.end < 1 << 20, "20 MB passed through a file of {} bytes", cache.end);
+    }
+
+    #[test]
+    fn a_cache_that_cannot_be_written_keeps_everything_and_stops_intake() {
+        let mut cache = cache(0, "/no/such/folder".into());
+        let value = Bytes::from(vec![7; OVERFLOW + 1]);
+        let ticket = cache.put(value.clone());
+        assert!(cache.is_full());
+        assert_eq!(cache.get(ticket).unwrap(), value);
+        cache.free(ticket);
+        assert!(!cache.is_full());
+    }
+}
