@@ -2,6 +2,7 @@
 
 #[doc(hidden)]
 pub mod broker;
+mod cache;
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]

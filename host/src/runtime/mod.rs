@@ -1,6 +1,5 @@
 //! Runs the engine against a real broker, handler, policy and clock.
 
-pub(crate) mod cache;
 mod clock;
 mod driver;
 mod letter;
@@ -14,11 +13,11 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use self::cache::Cache;
 use self::clock::Clock;
 use self::driver::Driver;
 use self::pool::Pool;
 use crate::broker::{self, Broker, Link, Severity};
+use crate::cache::Cache;
 use crate::config::Config;
 use crate::engine::{Engine, Settings, Stats};
 use crate::handler::Handler;

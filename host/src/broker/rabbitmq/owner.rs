@@ -1,0 +1,210 @@
+//! One lease of one queue: checkpoints, commands, and answers to readers and standbys.
+
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use anyhow::Result;
+use lapin::types::ShortString;
+use tracing::{info, warn};
+
+use super::CAPACITY;
+use super::holdings::parse;
+use super::member::{Member, Order};
+use super::seat::{BEAT, News, Seat};
+use super::share::Role;
+use super::sweep::Sweeper;
+use super::tap::Tap;
+use super::wire::Note;
+use crate::broker::Event;
+use crate::ledger::{Checkpoint, Lease, Record};
+
+/// Keeps a removal's note small.
+const REMOVALS_PER_NOTE: usize = 2_000;
+
+pub enum End {
+    /// Another host wanted the queue.
+    HandedOver,
+    /// This host is stopping.
+    Stopped,
+}
+
+/// A checkpoint whose records are on their way.
+struct Saving {
+    cut: Option<u64>,
+    last: bool,
+    /// Whether it waits for something to come back through the ledger.
+    writes: bool,
+}
+
+pub struct Owner<'a> {
+    member: &'a mut Member,
+    seat: &'a mut Seat,
+    lease: Lease,
+    tap: Tap,
+    sweeper: Sweeper,
+    saving: Option<Saving>,
+    /// Whether the engine wants messages.
+    wanted: bool,
+    leaving: bool,
+    full: bool,
+    blocked: bool,
+}
+
+impl<'a> Owner<'a> {
+    pub async fn serve(member: &'a mut Member, seat: &'a mut Seat, lease: Lease) -> Result<End> {
+        // Microseconds outrun any queue, so offsets keep growing from one owner to the next.
+        let clock = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
+        let used = seat.holdings.highest_seq().max(seat.holdings.founded());
+        let first = clock.max(used.map_or(0, |seq| seq + 1));
+        if seat.holdings.founded().is_none() {
+            seat.write(&Note::Founded { seq: first });
+        }
+
+        let host = Arc::clone(&member.host);
+        let mut cursor = Some(None);
+        while let Some(records) = seat.holdings.turn(&mut cursor)? {
+            host.tell(Event::Records { lease, records }).await;
+        }
+        host.tell(Event::Restored { lease, cut: first }).await;
+
+        let mut owner = Self {
+            tap: Tap::new(&host, &member.partition, lease, first),
+            sweeper: Sweeper::new(&host.site, &member.partition.source),
+            member,
+            seat,
+            lease,
+            saving: None,
+            wanted: true,
+            leaving: false,
+            full: false,
+            blocked: false,
+        };
+        let end = owner.run().await;
+        // The source's messages go back before the next owner can ask for them.
+        owner.tap.close().await;
+        end
+    }
+
+    async fn run(&mut self) -> Result<End> {
+        let mut beat = tokio::time::interval(BEAT);
+        beat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            self.regulate();
+            tokio::select! {
+                order = self.member.orders.recv() => match order {
+                    Some(Order::Save(checkpoint)) if checkpoint.lease == self.lease => {
+                        self.save(checkpoint);
+                    }
+                    Some(Order::Flow { lease, open }) if lease == self.lease => self.wanted = open,
+                    Some(_) => {}
+                    None => return Ok(End::Stopped),
+                },
+                news = self.seat.next() => {
+                    if let News::Note(note, reply_to) = news? {
+                        self.heed(note, reply_to).await?;
+                    }
+                }
+                error = self.tap.failed() => return Err(error),
+                found = self.sweeper.found() => self.sweeper.remove_resolved(found, &self.seat.holdings),
+                _ = beat.tick() => self.beat()?,
+            }
+            let saved = self.seat.is_saved();
+            if let Some(Saving { cut, last, .. }) = self.saving.take_if(|s| saved || !s.writes) {
+                self.tap.acknowledge_below(cut.unwrap_or(0));
+                if last {
+                    return self.finish().await;
+                }
+                self.member.host.tell(Event::Saved { lease: self.lease }).await;
+            }
+        }
+    }
+
+    /// Opens the tap if the engine wants messages and the ledger could store them all.
+    fn regulate(&mut self) {
+        let (held, site) = (&self.seat.holdings, &self.member.host.site);
+        let crowded = held.deliveries() >= CAPACITY && held.entries() < site.max_entries();
+        if !std::mem::replace(&mut self.full, crowded) && crowded {
+            let (queue, entries) = (&self.member.partition.source, held.entries());
+            warn!(
+                queue,
+                entries, "intake stops: large messages or commands have filled the ledger"
+            );
+        }
+        let room = !crowded && held.entries() < site.max_entries();
+        self.tap.steer(self.wanted && room && !self.leaving, self.seat.sure_until());
+    }
+
+    fn save(&mut self, Checkpoint { records, cut, last, .. }: Checkpoint) {
+        let unsure = Instant::now() >= self.seat.sure_until();
+        if unsure {
+            self.seat.write(&Note::Marker);
+        }
+        self.saving = Some(Saving { cut, last, writes: unsure || !records.is_empty() });
+        let mut records = records.into_iter().peekable();
+        while let Some(Record { key, value }) = records.next() {
+            let key = key.to_string();
+            let note = match value {
+                Some(value) => Note::Put { key, value },
+                None => {
+                    let more = std::iter::from_fn(|| records.next_if(|next| next.value.is_none()));
+                    let more = more.take(REMOVALS_PER_NOTE).map(|next| next.key.to_string());
+                    Note::Remove { keys: std::iter::once(key).chain(more).collect() }
+                }
+            };
+            self.seat.write(&note);
+        }
+    }
+
+    async fn heed(&mut self, note: Note, reply_to: Option<ShortString>) -> Result<()> {
+        let (host, lease) = (&self.member.host, self.lease);
+        match (note, reply_to) {
+            (Note::Append { key, value }, _) => {
+                let records = vec![Record { key: parse(&key)?, value }];
+                host.tell(Event::Records { lease, records }).await;
+            }
+            (Note::Ask { after }, Some(reader)) => {
+                let (page, last) =
+                    self.seat.holdings.page(after.as_deref().map(parse).transpose()?)?;
+                let records =
+                    page.into_iter().map(|(key, value)| (key.to_string(), value)).collect();
+                self.seat.reply(&reader, &Note::Page { after, records, last });
+            }
+            (Note::Standby { load }, Some(standby)) => {
+                if host.share.yields(self.member.index, load as usize, Instant::now()) {
+                    info!(queue = self.member.partition.source, "handing over to a less busy host");
+                    self.leaving = true;
+                    self.member.assume(Role::Leaving).await;
+                    host.tell(Event::Revoking { lease }).await;
+                } else if !self.leaving {
+                    self.seat.reply(&standby, &Note::Taken);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn beat(&mut self) -> Result<()> {
+        self.seat.beat()?;
+        if self.seat.is_saved() {
+            self.seat.write(&Note::Marker);
+        }
+        let (queue, blocked) = (&self.member.partition.source, self.seat.is_blocked());
+        match (std::mem::replace(&mut self.blocked, blocked), blocked) {
+            (false, true) => {
+                warn!(queue, "ledger writes wait: RabbitMQ has a memory or disk alarm")
+            }
+            (true, false) => info!(queue, "the alarm has ended"),
+            _ => {}
+        }
+        self.sweeper.consider(&self.seat.holdings);
+        Ok(())
+    }
+
+    async fn finish(&mut self) -> Result<End> {
+        self.tap.close().await;
+        self.sweeper.finish(&mut self.seat.holdings).await;
+        self.member.host.tell(Event::Saved { lease: self.lease }).await;
+        Ok(if self.leaving { End::HandedOver } else { End::Stopped })
+    }
+}

@@ -1,0 +1,93 @@
+//! Reads a ledger for an operator.
+//!
+//! The reader takes a seat behind any hosts and asks the owner for one page after another. With no
+//! host, its seat is the active one: it restores the ledger as a host would, and leaves.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+
+use super::Site;
+use super::connect::{PATIENCE, patiently};
+use super::holdings::parse;
+use super::seat::{BEAT, News, Seat};
+use super::topology::inspect;
+use super::wire::Note;
+use crate::ledger::{Key, Record};
+
+type Visit<'a> = dyn FnMut(Record) -> Result<()> + Send + 'a;
+
+pub async fn ledger(site: &Site, source: &str, visit: &mut Visit<'_>) -> Result<()> {
+    let ledger = site.config.ledger_name(source);
+    let mut line = site.dialer.dial(&format!("reading {ledger}")).await?;
+    if patiently(inspect(&line, &ledger)).await?.is_none() {
+        line.close().await;
+        return Ok(());
+    }
+    let mut seat = Seat::take(line, &ledger, site.shelf()).await?;
+    let result = read(&mut seat, &ledger, visit).await;
+    seat.leave().await;
+    result
+}
+
+async fn read(seat: &mut Seat, ledger: &str, visit: &mut Visit<'_>) -> Result<()> {
+    let mut cursor: Option<String> = None;
+    let mut answered = Instant::now();
+    let mut beat = tokio::time::interval(BEAT);
+    beat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            news = seat.next() => match news? {
+                News::Reply(Note::Page { after, records, last }) if after == cursor => {
+                    for (key, value) in records {
+                        visit(Record { key: parse(&key)?, value: Some(value) })?;
+                        cursor = Some(key);
+                    }
+                    if last {
+                        return Ok(());
+                    }
+                    answered = Instant::now();
+                    beat.reset();
+                    seat.write(&Note::Ask { after: cursor.clone() });
+                }
+                News::Restored => {
+                    return read_own(seat, cursor.as_deref().map(parse).transpose()?, visit).await;
+                }
+                _ => {}
+            },
+            _ = beat.tick() => {
+                seat.beat()?;
+                if !seat.is_active() {
+                    let why = match seat.is_blocked() {
+                        true => "RabbitMQ has a memory or disk alarm",
+                        false => "the host that owns it does not answer",
+                    };
+                    ensure!(answered.elapsed() < PATIENCE, "cannot read {ledger}: {why}");
+                    seat.write(&Note::Ask { after: cursor.clone() });
+                }
+            }
+        }
+    }
+}
+
+async fn read_own(seat: &mut Seat, after: Option<Key>, visit: &mut Visit<'_>) -> Result<()> {
+    // Each reading counts as a delivery, so readers too renew what is worn.
+    let renew = async {
+        loop {
+            while !seat.is_saved() {
+                seat.next().await?;
+            }
+            if !seat.beat()? {
+                return anyhow::Ok(());
+            }
+        }
+    };
+    if let Ok(renewed) = tokio::time::timeout(PATIENCE, renew).await {
+        renewed?;
+    }
+    let mut cursor = Some(after);
+    while let Some(records) = seat.holdings.turn(&mut cursor)? {
+        records.into_iter().try_for_each(&mut *visit)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! Deliveries as handlers see them, and their copies.
+
+use lapin::BasicProperties;
+use lapin::message::Delivery;
+use lapin::protocol::basic::{gen_properties, parse_properties};
+use lapin::types::{AMQPValue, FieldTable};
+
+use crate::broker::rabbitmq::convert::{Unpacker, copy};
+use crate::broker::rabbitmq::mend;
+use crate::config::AmqpKey;
+use crate::model::{Message, Partition};
+
+const FRAME_MAX: usize = 131_072;
+
+fn text(value: &str) -> AMQPValue {
+    AMQPValue::LongString(value.into())
+}
+
+fn table<const N: usize>(fields: [(&str, AMQPValue); N]) -> FieldTable {
+    let fields = fields.into_iter().map(|(name, value)| (name.into(), value));
+    fields.collect::<std::collections::BTreeMap<_, _>>().into()
+}
+
+fn received(properties: BasicProperties, key: Option<AmqpKey>) -> Message {
+    let mut delivery = Delivery::mock(1, "shop".into(), "eu.paid".into(), false, b"body".into());
+    delivery.properties = properties;
+    Unpacker::new(&Partition::new("orders", 0), key).message(&delivery, 7)
+}
+
+#[test]
+fn handlers_see_headers_and_properties_as_text() {
+    let death = table([("count", AMQPValue::LongLongInt(3)), ("reason", text("expired"))]);
+    let headers = table([
+        ("x-death", AMQPValue::FieldArray(vec![AMQPValue::FieldTable(death)].into())),
+        ("x-delivery-count", AMQPValue::LongLongInt(4)),
+        ("customer", AMQPValue::LongInt(17)),
+        ("none", AMQPValue::Void),
+    ]);
+    let properties = BasicProperties::default()
+        .with_headers(headers)
+        .with_content_type("application/json".into())
+        .with_correlation_id("c-1".into())
+        .with_message_id("m-1".into());
+    let message = received(properties, Some(AmqpKey::CorrelationId));
+    let text = |bytes| std::str::from_utf8(bytes).unwrap();
+    let seen: Vec<_> =
+        message.headers().map(|(name, value)| (text(name), value.map(text))).collect();
+    let expected = [
+        ("customer", Some("17")),
+        ("none", None),
+        ("x-death", Some(r#"[{"count":3,"reason":"expired"}]"#)),
+        ("content-type", Some("application/json")),
+        ("amqp-correlation-id", Some("c-1")),
+        ("amqp-exchange", Some("shop")),
+        ("amqp-routing-key", Some("eu.paid")),
+    ];
+    assert_eq!(seen, expected);
+    assert_eq!((message.id().as_str(), message.key()), ("orders/m-1", Some(&b"c-1"[..])));
+}
+
+#[test]
+fn a_timestamp_may_be_in_seconds_or_milliseconds() {
+    for (stamp, millis) in
+        [(1_800_000_000, 1_800_000_000_000), (1_800_000_000_123, 1_800_000_000_123)]
+    {
+        let message = received(BasicProperties::default().with_timestamp(stamp), None);
+        assert_eq!(message.timestamp(), Some(millis));
+    }
+}
+
+#[test]
+fn added_headers_give_way_from_the_end_when_the_frame_is_full() {
+    let padded = |size| {
+        let headers = table([("pad", text(&"p".repeat(size))), ("last", text("stale"))]);
+        received(BasicProperties::default().with_headers(headers), None)
+    };
+    let added = [("first", &b"1"[..]), ("last", &[b'x'; 2_000])];
+    let (_, properties) = copy(&padded(130_000), added, FRAME_MAX).unwrap();
+    let names = properties.headers().iter().flatten().map(|(name, _)| name.as_str());
+    assert!(names.eq(["first", "pad", "retake-exchange", "retake-routing-key"]));
+    let error = copy(&padded(FRAME_MAX), added, FRAME_MAX).unwrap_err();
+    assert!(error.to_string().contains("frame_max"), "{error}");
+}
+
+#[test]
+fn a_nul_in_a_property_loses_nothing() {
+    let message = received(BasicProperties::default().with_correlation_id("a\0b".into()), None);
+    let (_, properties) = copy(&message, [], FRAME_MAX).unwrap();
+    assert_eq!(properties.headers().as_ref().unwrap().inner()["amqp-correlation-id"], text("a\0b"));
+}
+
+/// A header frame on channel 1.
+fn frame(properties: &BasicProperties) -> Vec<u8> {
+    let encoded = gen_properties(properties)(Vec::new().into()).unwrap().write;
+    let size = (encoded.len() as u32 + 12).to_be_bytes();
+    [&[2, 0, 1][..], &size, &[0, 60], &[0; 10], &encoded, &[0xce]].concat()
+}
+
+#[test]
+fn only_names_that_are_not_text_are_mended_wherever_the_reads_end() {
+    let properties = |name: &str| {
+        let inner = AMQPValue::FieldTable(table([(name, AMQPValue::Double(0.5))]));
+        let list = AMQPValue::FieldArray(vec![AMQPValue::Void, inner].into());
+        BasicProperties::default()
+            .with_headers(table([("é 100%", list), (name, text("value"))]))
+            .with_priority(3)
+            .with_correlation_id(name.into())
+            .with_timestamp(9)
+            .with_app_id("shop".into())
+    };
+    let clean = frame(&properties("id~"));
+    let binary: Vec<_> = clean.iter().map(|&byte| if byte == b'~' { 0xff } else { byte }).collect();
+    assert!(parse_properties(&binary[19..]).is_err(), "lapin reads it: mending is not needed");
+
+    let input = [&clean[..], &binary, &clean].concat();
+    let expected = [&clean[..], &frame(&properties("id%FF")), &clean].concat();
+    for end in 0..input.len() {
+        let mut out = Vec::new();
+        let taken = mend::frames(&input[..end], &mut out);
+        assert_eq!(taken + mend::frames(&input[taken..], &mut out), input.len());
+        assert_eq!(out, expected);
+    }
+    let mut random = fastrand::Rng::with_seed(5);
+    for _ in 0..5_000 {
+        let mut damaged = input.clone();
+        damaged[random.usize(..input.len())] = random.u8(..);
+        assert!(mend::frames(&damaged, &mut Vec::new()) <= damaged.len());
+    }
+}

@@ -1,0 +1,227 @@
+//! The ledger queue on a real broker, with the test in the runtime's place.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use lapin::Channel;
+use lapin::types::{AMQPValue, FieldTable};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use crate::Config;
+use crate::broker::rabbitmq::RabbitMq;
+use crate::broker::rabbitmq::connect::{Line, send};
+use crate::broker::rabbitmq::topology::{declare, route_arguments};
+use crate::broker::{Broker, Event, Intake, Link, Request, Severity};
+use crate::config::BrokerConfig;
+use crate::ledger::{Checkpoint, Key, Lease, Record};
+use crate::model::{Message, Partition};
+
+const DEADLINE: Duration = Duration::from_secs(90);
+
+struct Rig {
+    broker: Arc<RabbitMq>,
+    partition: Arc<Partition>,
+    line: Line,
+    channel: Channel,
+}
+
+impl Rig {
+    async fn new(source: FieldTable) -> Self {
+        let url =
+            std::env::var("RETAKE_TEST_RABBITMQ").expect("RETAKE_TEST_RABBITMQ names a broker");
+        let queue = format!("live-{:x}", fastrand::u64(..));
+        let text = format!(
+            "name = 't'\n[source]\nkind = 'rabbitmq'\nurl = '{url}'\nqueues = ['{queue}']\n\
+             ordering = 'partition'\nprefetch = 50"
+        );
+        let config = Config::parse(&text, ".").unwrap();
+        let BrokerConfig::RabbitMq(rabbit) = &config.source.broker else { unreachable!() };
+        let broker = Arc::new(RabbitMq::open(&config, rabbit).unwrap());
+        let line = broker.site.dialer.dial("test").await.unwrap();
+        declare(&line, &queue, source).await.unwrap();
+        let channel = line.confirming_channel().await.unwrap();
+        Self { broker, partition: Partition::new(queue, 0), line, channel }
+    }
+
+    fn ledger(&self) -> String {
+        self.broker.site.config.ledger_name(&self.partition.source)
+    }
+
+    async fn publish(&self, queue: &str, body: String) {
+        send(&self.channel, ("".into(), queue.into()), Default::default(), body).await.unwrap();
+    }
+
+    async fn read(&self) -> anyhow::Result<Vec<Record>> {
+        let mut records = Vec::new();
+        let mut visit = |_: &Arc<Partition>, record| {
+            records.push(record);
+            Ok(())
+        };
+        self.broker.read_ledgers(std::slice::from_ref(&self.partition), &mut visit).await?;
+        Ok(records)
+    }
+
+    fn start(&self) -> Host {
+        let ((events, heard), (intake, taken)) = (mpsc::channel(16), mpsc::channel(16));
+        let (requests, asked) = mpsc::unbounded_channel();
+        let broker = Arc::clone(&self.broker);
+        let link = Link { events, intake, requests: asked };
+        let task = tokio::spawn(async move { broker.consume(link).await.unwrap() });
+        Host { events: heard, intake: taken, requests, task, lease: Lease(0) }
+    }
+
+    async fn remove(self) {
+        for queue in [self.ledger(), self.partition.source.clone()] {
+            self.channel.queue_delete(queue.into(), Default::default()).await.unwrap();
+        }
+    }
+}
+
+struct Host {
+    events: mpsc::Receiver<Event>,
+    intake: mpsc::Receiver<Intake>,
+    requests: mpsc::UnboundedSender<Request>,
+    task: JoinHandle<()>,
+    lease: Lease,
+}
+
+impl Host {
+    async fn event(&mut self) -> Event {
+        loop {
+            match tokio::time::timeout(DEADLINE, self.events.recv()).await.unwrap().unwrap() {
+                Event::Assigned { lease, .. } => self.lease = lease,
+                Event::Settled(_) => {}
+                event => return event,
+            }
+        }
+    }
+
+    async fn restore(&mut self) -> Vec<Record> {
+        let mut all = Vec::new();
+        loop {
+            match self.event().await {
+                Event::Records { records, .. } => all.extend(records),
+                Event::Restored { .. } => return all,
+                other => panic!("{other:?}"),
+            }
+        }
+    }
+
+    async fn save(&mut self, records: Vec<Record>, cut: u64) {
+        let checkpoint = Checkpoint { lease: self.lease, records, cut: Some(cut), last: false };
+        self.requests.send(Request::Save(vec![checkpoint])).unwrap();
+        let event = self.event().await;
+        assert!(matches!(event, Event::Saved { .. }), "{event:?}");
+    }
+
+    fn flow(&self, open: bool) {
+        self.requests.send(Request::Flow { lease: self.lease, open }).unwrap();
+    }
+
+    async fn stop(self) {
+        drop((self.requests, self.events, self.intake));
+        self.task.await.unwrap();
+    }
+}
+
+fn entry(seq: u64, value: impl Into<Bytes>) -> Record {
+    Record { key: Key::Entry(seq), value: Some(value.into()) }
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn a_record_over_the_brokers_size_limit_is_saved_read_and_restored() {
+    let rig = Rig::new(FieldTable::default()).await;
+    let records = vec![entry(1, vec![7; 17 << 20]), entry(2, "small")];
+    let mut host = rig.start();
+    host.restore().await;
+    host.save(records.clone(), 0).await;
+    assert!(rig.read().await.unwrap() == records, "from the owner");
+    host.stop().await;
+    assert!(rig.read().await.unwrap() == records, "with no owner");
+    rig.remove().await;
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn a_ledger_outlasts_a_delivery_limit_that_a_policy_has_lowered() {
+    let rig = Rig::new(FieldTable::default()).await;
+    let mut arguments = route_arguments();
+    arguments.insert("x-single-active-consumer".into(), AMQPValue::Boolean(true));
+    arguments.insert("x-delivery-limit".into(), AMQPValue::LongLongInt(20));
+    declare(&rig.line, &rig.ledger(), arguments).await.unwrap();
+    let records: Vec<_> = (0..3).map(|seq| entry(seq, "value")).collect();
+    rig.broker.append(&rig.partition, records.clone()).await.unwrap();
+    for _ in 0..45 {
+        assert_eq!(rig.read().await.unwrap(), records);
+    }
+    rig.remove().await;
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn a_foreign_message_in_the_ledger_is_reported_and_kept() {
+    let rig = Rig::new(FieldTable::default()).await;
+    rig.broker.append(&rig.partition, vec![entry(1, "value")]).await.unwrap();
+    rig.publish(&rig.ledger(), "hello".into()).await;
+    let mut host = rig.start();
+    let Event::Broken { reason, .. } = host.event().await else { panic!("it was served") };
+    assert!(reason.contains(&rig.ledger()) && reason.contains("did not write it"), "{reason}");
+    host.stop().await;
+    assert!(rig.read().await.is_err());
+    rig.remove().await;
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn a_stream_source_and_a_plain_ledger_queue_are_refused() {
+    let mut stream = FieldTable::default();
+    stream.insert("x-queue-type".into(), AMQPValue::LongString("stream".into()));
+    stream.insert("x-max-age".into(), AMQPValue::LongString("1D".into()));
+    let rig = Rig::new(stream).await;
+    declare(&rig.line, &rig.ledger(), FieldTable::default()).await.unwrap();
+    let mut findings = rig.broker.prepare(true).await.unwrap();
+    findings.retain(|finding| finding.severity == Severity::Error);
+    let [source, ledger] = &findings[..] else { panic!("{findings:?}") };
+    assert!(source.text.contains("is a stream"), "{source:?}");
+    assert!(ledger.definition.as_ref().unwrap().contains("x-single-active-consumer"));
+    rig.remove().await;
+}
+
+/// A limit of 1 allows two deliveries, so a second return would delete the message.
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn stopping_and_resuming_intake_keeps_order_and_returns_a_message_at_most_once() {
+    const TOTAL: usize = 600;
+    let mut source = route_arguments();
+    source.insert("x-delivery-limit".into(), AMQPValue::LongLongInt(1));
+    let rig = Rig::new(source).await;
+    for number in 0..TOTAL {
+        rig.publish(&rig.partition.source, number.to_string()).await;
+    }
+    let mut host = rig.start();
+    host.restore().await;
+    let (mut seen, mut returned) = (Vec::<Message>::new(), 0);
+    let began = std::time::Instant::now();
+    while seen.len() < TOTAL {
+        assert!(began.elapsed() < DEADLINE, "only {} came", seen.len());
+        match tokio::time::timeout(Duration::from_millis(100), host.intake.recv()).await {
+            Ok(Some(Intake::Messages { messages, redelivered, .. })) => {
+                returned += usize::from(redelivered);
+                seen.extend(messages);
+                host.flow(false);
+                host.save(Vec::new(), seen[seen.len() - 1].offset() + 1).await;
+            }
+            _ => host.flow(true),
+        }
+    }
+    assert!(
+        seen.iter().enumerate().all(|(at, message)| message.body() == at.to_string().as_bytes())
+    );
+    assert!(seen.is_sorted_by(|a, b| a.offset() < b.offset()));
+    assert!(returned > 0, "the subscription was never closed with messages held back");
+    host.stop().await;
+    rig.remove().await;
+}
