@@ -29,7 +29,7 @@ pub struct Call {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct CallId {
     pub lease: Lease,
-    pub(super) slot: u32,
+    pub(crate) slot: u32,
 }
 
 /// Dead letters, durable in the ledger, to write to their route. No two share a key.

@@ -3,6 +3,9 @@
 //! While calls finish at once, one task runs a whole batch. When a call waits or takes a while,
 //! each gets a task, which tokio spreads over its threads.
 
+#[cfg(test)]
+mod tests;
+
 use std::any::Any;
 use std::collections::VecDeque;
 use std::panic::AssertUnwindSafe;

@@ -1,0 +1,7 @@
+//! Short scenarios in virtual time.
+
+mod checkpoints;
+mod dead_letters;
+mod pauses;
+mod rig;
+mod scheduling;
