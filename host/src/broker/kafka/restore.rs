@@ -58,17 +58,17 @@ impl Restorer {
                 seen_changes = self.group.changes();
                 self.reconcile(&mut work)?;
             }
-            if !work.waiting.is_empty() && Instant::now() >= next_try {
-                if let Err(error) = self.begin(&mut work) {
-                    let code = error
-                        .downcast_ref()
-                        .and_then(rdkafka::error::KafkaError::rdkafka_error_code);
-                    ensure!(!is_denied(code), error.context("cannot restore the ledger"));
-                    let (ledger, error) = (&self.reader.topic, format!("{error:#}"));
-                    warn!(ledger, error, "waiting to restore");
-                    self.admin.serve_errors();
-                    next_try = Instant::now() + PATIENCE / 4;
-                }
+            if !work.waiting.is_empty()
+                && Instant::now() >= next_try
+                && let Err(error) = self.begin(&mut work)
+            {
+                let code =
+                    error.downcast_ref().and_then(rdkafka::error::KafkaError::rdkafka_error_code);
+                ensure!(!is_denied(code), error.context("cannot restore the ledger"));
+                let (ledger, error) = (&self.reader.topic, format!("{error:#}"));
+                warn!(ledger, error, "waiting to restore");
+                self.admin.serve_errors();
+                next_try = Instant::now() + PATIENCE / 4;
             }
             match self.reader.next(POLL)? {
                 Some(Item::Record(index, message)) => {
