@@ -18,6 +18,8 @@ pub mod model;
 #[doc(hidden)]
 pub mod observe;
 #[doc(hidden)]
+pub mod offline;
+#[doc(hidden)]
 pub mod policy;
 mod runtime;
 

@@ -1,0 +1,3 @@
+//! Work on recorded failures, with no broker and no handler.
+
+pub mod line;
