@@ -76,6 +76,14 @@ impl Document {
         }
     }
 
+    /// The top-level names whose values differ from those in `earlier`.
+    pub(crate) fn changed_since(&self, earlier: &Self) -> Vec<String> {
+        let [now, then] =
+            [self, earlier].map(|it| it.text.expose().parse::<toml::Table>().unwrap_or_default());
+        let names = now.keys().chain(then.keys().filter(|name| !now.contains_key(*name)));
+        names.filter(|name| now.get(*name) != then.get(*name)).cloned().collect()
+    }
+
     /// A mistake at a path such as `policy.settings.rules[0].when` or `policy.settings.rules.0`,
     /// or at as much of the path as the file has.
     pub fn mistake_at(&self, path: &str, message: impl Into<String>) -> ConfigError {

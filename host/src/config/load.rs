@@ -126,13 +126,15 @@ fn refuse_header(name: &str, value: &str) -> Option<&'static str> {
 }
 
 fn policy(table: &Field<'_>) -> Result<PolicyConfig> {
-    table.only(&["module", "settings"])?;
+    table.only(&["module", "settings", "shadow", "shadow_settings", "cases"])?;
     let default = PolicyConfig::default();
-    let settings =
-        table.optional("settings", |field| field.entries().and_then(|_| field.json()))?;
+    let settings = |name| table.optional(name, |field| field.entries().and_then(|_| field.json()));
     Ok(PolicyConfig {
         module: table.optional("module", module)?.unwrap_or(default.module),
-        settings: settings.unwrap_or(default.settings),
+        settings: settings("settings")?.unwrap_or(default.settings),
+        shadow: table.optional("shadow", module)?,
+        shadow_settings: settings("shadow_settings")?,
+        cases: table.optional("cases", Field::path)?,
     })
 }
 

@@ -100,11 +100,23 @@ pub struct PolicyConfig {
     /// A shipped policy's name, or a path.
     pub module: String,
     pub settings: serde_json::Value,
+    /// Like `module`. It decides every failure too, with no effect.
+    pub shadow: Option<String>,
+    /// If not given, the shadow gets `settings`.
+    pub shadow_settings: Option<serde_json::Value>,
+    /// A file of cases that `module` must pass.
+    pub cases: Option<PathBuf>,
 }
 
 impl Default for PolicyConfig {
     fn default() -> Self {
-        Self { module: "standard".to_owned(), settings: serde_json::json!({}) }
+        Self {
+            module: "standard".to_owned(),
+            settings: serde_json::json!({}),
+            shadow: None,
+            shadow_settings: None,
+            cases: None,
+        }
     }
 }
 

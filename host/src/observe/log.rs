@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use tracing::{debug, error, info, warn};
 
 use super::Event;
+use super::policy::PolicyLog;
 use crate::broker::Severity;
 use crate::engine::Notice;
 use crate::model::time::format_duration;
@@ -17,6 +18,7 @@ pub(super) struct Log {
     retries: Quota,
     losses: Quota,
     faults: Quota,
+    policy: PolicyLog,
 }
 
 impl Default for Log {
@@ -25,27 +27,28 @@ impl Default for Log {
             retries: Quota::new("retries", 20),
             losses: Quota::new("dead letters and discards", 100),
             faults: Quota::new("failed writes", 2),
+            policy: PolicyLog::default(),
         }
     }
 }
 
 /// Lines a second of one kind, so that a flood of failures does not slow the consumer.
-struct Quota {
+pub(super) struct Quota {
     kind: &'static str,
     limit: u64,
     seen: AtomicU64,
 }
 
 impl Quota {
-    fn new(kind: &'static str, limit: u64) -> Self {
+    pub fn new(kind: &'static str, limit: u64) -> Self {
         Self { kind, limit, seen: AtomicU64::new(0) }
     }
 
-    fn allows(&self) -> bool {
+    pub fn allows(&self) -> bool {
         self.seen.fetch_add(1, Relaxed) < self.limit || tracing::enabled!(tracing::Level::DEBUG)
     }
 
-    fn renew(&self) {
+    pub fn renew(&self) {
         let count = self.seen.swap(0, Relaxed).saturating_sub(self.limit);
         if count > 0 && !tracing::enabled!(tracing::Level::DEBUG) {
             warn!(count, "more {} in the last second were not logged one by one", self.kind);
@@ -54,6 +57,7 @@ impl Quota {
 
     fn renew_all(log: &Log) {
         [&log.retries, &log.losses, &log.faults].into_iter().for_each(Self::renew);
+        log.policy.renew();
     }
 }
 
@@ -67,6 +71,7 @@ impl Log {
             Event::Finding(finding) => warn!("{}", finding.text),
             Event::Decided { failure, verdict } => self.decided(failure, verdict),
             Event::Engine(notice) => engine(notice),
+            Event::Policy(event) => self.policy.write(event),
             Event::CopyFailed { message, route, error } if self.faults.allows() => {
                 let (id, route) = (message.id(), route.unwrap_or("default"));
                 let error = format!("{error:#}");

@@ -1,6 +1,7 @@
 //! One type for everything worth reporting. Logs, metrics and recordings hang off it.
 
 mod log;
+mod policy;
 
 use std::io;
 use std::path::Path;
@@ -10,6 +11,7 @@ use self::log::Log;
 use crate::broker::Finding;
 use crate::engine::{Notice, Stats};
 use crate::model::{Failure, Message, Millis, Verdict};
+use crate::policy::PolicyEvent;
 
 #[derive(Clone, Copy)]
 pub enum Event<'a> {
@@ -23,6 +25,7 @@ pub enum Event<'a> {
         verdict: &'a Verdict,
     },
     Engine(&'a Notice),
+    Policy(PolicyEvent<'a>),
     CopyFailed {
         message: &'a Message,
         route: Option<&'a str>,

@@ -52,6 +52,11 @@ impl Fault {
         }
     }
 
+    /// Whether the policy ran on until a limit stopped it, which takes milliseconds.
+    pub(super) fn is_slow(&self) -> bool {
+        matches!(self, Self::Fuel | Self::Memory | Self::LogFlood | Self::ReadFlood)
+    }
+
     /// `panic` is what the policy said before it trapped.
     pub(super) fn of(error: &wasmtime::Error, panic: Option<String>) -> Self {
         match (error.downcast_ref::<Self>(), error.downcast_ref::<Trap>(), panic) {

@@ -30,8 +30,9 @@ pub const TEXT: usize = 1 << 10;
 pub const REASON: usize = 64 << 10;
 /// The bytes of a class, a name, a version or a route.
 pub const LABEL: usize = 64;
-/// Distinct classes of a running policy; further ones become `other`.
+/// Distinct classes of a running policy; further ones become [`OTHER_CLASS`].
 pub const CLASSES: usize = 256;
+pub const OTHER_CLASS: &str = "other";
 
 /// The longest delay of a retry.
 pub const RETRY_DELAY: Millis = 30 * PAUSE_DELAY;

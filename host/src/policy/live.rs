@@ -1,37 +1,30 @@
 //! The policy of a running consumer.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::reload::Reload;
+use super::seat::SharedSeat;
 use super::watch::{Reloader, Watcher};
-use super::{Policy, vet};
 use crate::config::Config;
 use crate::model::{Failure, Verdict};
+use crate::observe::Observer;
 
 /// Decides for a consumer, and follows changes to the policy's files until it is dropped.
 pub struct Live {
-    seat: Seat,
+    seat: SharedSeat,
     watcher: Watcher,
 }
 
-/// The watcher locks it only to put in a policy that is ready.
-#[derive(Clone)]
-pub(super) struct Seat(Arc<Mutex<Policy>>);
-
-impl Seat {
-    pub fn lock(&self) -> MutexGuard<'_, Policy> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Live {
-    /// Blocks while the policy compiles. A bad policy is an error.
-    pub fn start(config: &Config) -> Result<Self> {
-        let seat = Seat(Arc::new(Mutex::new(vet::candidate(config)?)));
-        Ok(Self { watcher: Watcher::start(config.clone(), seat.clone())?, seat })
+    /// Blocks while the policy compiles. A bad policy or shadow is an error.
+    pub fn start(config: &Config, observer: &Observer) -> Result<Self> {
+        let reload = Reload::first(config, observer)?;
+        Ok(Self { seat: reload.seat(), watcher: Watcher::start(reload)? })
     }
 
+    /// Never fails: see [`Policy::decide`](super::Policy::decide).
     pub fn decide(&mut self, failure: &Failure<'_>) -> Verdict {
         self.seat.lock().decide(failure)
     }

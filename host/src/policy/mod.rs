@@ -4,20 +4,25 @@
 //! policy of a running consumer.
 
 mod contract;
+mod event;
 mod fault;
+mod files;
 mod imports;
 mod instance;
 pub mod limits;
 mod live;
 mod module;
 mod probes;
+mod reload;
 mod sandbox;
+mod seat;
 mod shape;
 #[cfg(test)]
 mod tests;
 mod vet;
 mod watch;
 
+pub use event::PolicyEvent;
 pub use fault::{Fault, SettingsError};
 pub use imports::{LogLevel, LogLine, Reads};
 pub use live::Live;

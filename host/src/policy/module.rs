@@ -1,6 +1,7 @@
 //! Finds, checks and compiles a policy's wasm.
 
 use std::collections::VecDeque;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
@@ -14,7 +15,7 @@ use wasmtime::component::{Component, HasSelf, Linker};
 use super::contract::{self, PolicyPre};
 use super::imports::Host;
 use super::instance::Instance;
-use super::{limits, shape};
+use super::{Fault, limits, shape};
 
 macro_rules! embedded {
     ($($name:literal),*) => {
@@ -96,10 +97,13 @@ fn read(path: &str) -> Result<Vec<u8>> {
 
 fn compile(bytes: &[u8], digest: String) -> Result<Module> {
     let (contract, component) = shape::component(bytes)?;
-    let compiled = link(&component).map_err(|error| {
-        anyhow!("does not fit the contract ({}); build it again", error.root_cause())
-    })?;
-    let manifest = Instance::new(&compiled).and_then(|mut instance| instance.describe())?;
+    let misfit = |why: &dyn Display| anyhow!("does not fit the contract ({why}); build it again");
+    let compiled = link(&component).map_err(|error| misfit(error.root_cause()))?;
+    let manifest = match Instance::new(&compiled) {
+        // The exports' types are checked only now.
+        Err(Fault::Trap(why)) => return Err(misfit(&why)),
+        instance => instance?.describe()?,
+    };
     let contract::types::Manifest { name, version, routes } = manifest;
     Ok(Module { name, version, contract, routes, size: bytes.len(), digest, compiled })
 }

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::instance::Instance;
 use super::{Fault, LogLine, Module, Reads, SettingsError, contract};
-use crate::config::{ConfigError, Document};
+use crate::config::{ConfigError, Document, PolicyConfig};
 use crate::model::{Action, Decision, Failure, Then, Verdict};
 
 /// The class of a dead letter that the host made because the policy gave no usable answer.
@@ -42,9 +42,26 @@ impl Policy {
         Self::new(Module::load(name_or_path)?, settings)
     }
 
-    /// Loads a config's `policy.{field}`, whose settings are at `policy.{settings_field}`, and
-    /// gives any error its line.
-    pub fn load_at(
+    /// Loads a config's module with its settings, and gives any error its line.
+    pub fn of(config: &PolicyConfig, document: &Document) -> Result<Self, ConfigError> {
+        Self::load_at(("module", &config.module), ("settings", &config.settings), document)
+    }
+
+    /// The same for the config's shadow.
+    pub fn shadow_of(
+        config: &PolicyConfig,
+        document: &Document,
+    ) -> Result<Option<Self>, ConfigError> {
+        let Some(shadow) = &config.shadow else { return Ok(None) };
+        match &config.shadow_settings {
+            Some(own) => Self::load_at(("shadow", shadow), ("shadow_settings", own), document),
+            None => Self::load_at(("shadow", shadow), ("settings", &config.settings), document)
+                .map_err(|error| error.hint("the shadow gets [policy.settings] unless there is a [policy.shadow_settings]")),
+        }
+        .map(Some)
+    }
+
+    fn load_at(
         (field, name_or_path): (&str, &str),
         (settings_field, settings): (&str, &Value),
         document: &Document,

@@ -159,8 +159,9 @@ async fn start(
     config: &Arc<Config>,
     observer: &Observer,
 ) -> Result<(policy::Live, Arc<dyn Broker>)> {
-    let loading = Arc::clone(config);
-    let policy = tokio::task::spawn_blocking(move || policy::Live::start(&loading)).await??;
+    let (loading, reporting) = (Arc::clone(config), observer.clone());
+    let policy =
+        tokio::task::spawn_blocking(move || policy::Live::start(&loading, &reporting)).await??;
     let broker = broker::open(config)?;
     let mut errors = Vec::new();
     for finding in broker.prepare(true).await? {
