@@ -2,6 +2,7 @@
 
 mod logging;
 pub mod output;
+mod policy;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -29,7 +30,11 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Write, build and inspect policies
+    #[command(subcommand, after_help = "Example:\n  retake policy new payments")]
+    Policy(policy::Command),
+}
 
 /// A request that makes no sense as given. Like a mistake in the config, it exits with 2.
 #[derive(Debug, thiserror::Error)]
@@ -62,5 +67,7 @@ pub fn main() -> ExitCode {
 
 async fn dispatch(Cli { config, command, .. }: Cli) -> Result<()> {
     let _ = config;
-    match command {}
+    match command {
+        Command::Policy(command) => policy::run(command),
+    }
 }
