@@ -2,6 +2,7 @@
 
 pub mod kafka;
 mod link;
+pub mod local;
 pub mod rabbitmq;
 
 use std::sync::Arc;
@@ -20,7 +21,7 @@ pub fn open(config: &Config) -> Result<Arc<dyn Broker>> {
     Ok(match &config.source.broker {
         BrokerConfig::Kafka(kafka) => Arc::new(kafka::Kafka::open(config, kafka)?),
         BrokerConfig::RabbitMq(rabbit) => Arc::new(rabbitmq::RabbitMq::open(config, rabbit)?),
-        _ => anyhow::bail!("this kind of source is not built yet"),
+        BrokerConfig::Local { .. } => Arc::new(local::Local::open(config)?),
     })
 }
 

@@ -1,0 +1,193 @@
+//! A message as one line of JSON.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
+use serde::de::{self, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
+
+use crate::broker::Letter;
+use crate::model::{Message, Packer, Partition, Parts};
+
+/// The `native` part of a message whose body was a JSON value.
+const JSON: &[u8] = b"j";
+/// The same, where the line named no content type and the first header was added to give one.
+const JSON_TYPED_HERE: &[u8] = b"t";
+
+/// An unknown field is refused: a misspelt `body` would otherwise make an empty message.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with key, headers and body")]
+pub struct Line<'a> {
+    #[serde(borrow)]
+    key: Option<Text<'a>>,
+    #[serde(borrow)]
+    headers: Option<Pairs<Text<'a>>>,
+    #[serde(borrow)]
+    body: Option<&'a RawValue>,
+    #[serde(borrow)]
+    body_base64: Option<Text<'a>>,
+}
+
+impl Line<'_> {
+    pub fn pack(
+        &self,
+        packer: &mut Packer,
+        partition: &Arc<Partition>,
+        offset: u64,
+    ) -> Result<Message, String> {
+        let headers = self.headers.as_ref().map_or(&[][..], |pairs| &pairs.0);
+        let (text, bytes);
+        let (body, native) = match (self.body, &self.body_base64) {
+            (None, None) => (None, None),
+            (Some(_), Some(_)) => return Err("give `body` or `body_base64`, not both".into()),
+            (None, Some(encoded)) => {
+                let decoded = STANDARD_PAD_INDIFFERENT.decode(encoded.bytes());
+                bytes = decoded.map_err(|error| format!("`body_base64` is not base64: {error}"))?;
+                (Some(&bytes[..]), None)
+            }
+            (Some(raw), None) if raw.get().starts_with('"') => {
+                text = Text::of(raw)?;
+                (Some(text.bytes()), None)
+            }
+            (Some(raw), None) => {
+                let named = |name: &Text<'_>| name.0.eq_ignore_ascii_case("content-type");
+                let typed = headers.iter().any(|(name, _)| named(name));
+                (Some(raw.get().as_bytes()), Some(if typed { JSON } else { JSON_TYPED_HERE }))
+            }
+        };
+        let content_type = (&b"content-type"[..], Some(&b"application/json"[..]));
+        let added = (native == Some(JSON_TYPED_HERE)).then_some(content_type);
+        let own =
+            headers.iter().map(|(name, value)| (name.bytes(), value.as_ref().map(Text::bytes)));
+        let key = self.key.as_ref().map(Text::bytes);
+        let parts = Parts { offset, key, body, native, ..Parts::default() };
+        Ok(packer.pack(partition, parts, added.into_iter().chain(own)))
+    }
+}
+
+#[derive(Default, Serialize)]
+struct Written<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<&'a str>,
+    headers: Pairs<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body: Option<Body<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body_base64: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Body<'a> {
+    Null,
+    Text(&'a str),
+    Json(&'a RawValue),
+}
+
+/// Adds a line to `out` that reads back as the same message, or leaves `out` as it was.
+pub fn write(letter: &Letter, out: &mut Vec<u8>) -> Result<()> {
+    let text = |bytes| str::from_utf8(bytes).context("a local key or header must be UTF-8 text");
+    let parts = letter.message.parts();
+    let mut line = Written { key: parts.key.map(text).transpose()?, ..Written::default() };
+    match parts.body.map(|body| (body, str::from_utf8(body))) {
+        None => line.body = Some(Body::Null),
+        Some((_, Ok(body))) => {
+            let json = parts.native.and_then(|_| as_json(body));
+            line.body = Some(json.map_or(Body::Text(body), Body::Json));
+        }
+        Some((body, Err(_))) => line.body_base64 = Some(STANDARD.encode(body)),
+    }
+    let implied = parts.native == Some(JSON_TYPED_HERE) && matches!(line.body, Some(Body::Json(_)));
+    let own = letter.message.headers().skip(implied.into());
+    let kept =
+        own.filter(|(name, _)| letter.headers.iter().all(|(ours, _)| ours.as_bytes() != *name));
+    let ours = letter.headers.iter().map(|(name, value)| (name.as_bytes(), Some(&value[..])));
+    for (name, value) in kept.chain(ours) {
+        line.headers.0.push((text(name)?, value.map(text).transpose()?));
+    }
+    serde_json::to_writer(&mut *out, &line)?;
+    out.push(b'\n');
+    Ok(())
+}
+
+/// An operator may have edited the body since it was read as JSON.
+fn as_json(body: &str) -> Option<&RawValue> {
+    let raw: &RawValue = serde_json::from_str(body).ok()?;
+    let same = raw.get() == body && body != "null" && !body.starts_with('"');
+    (same && !body.contains('\n')).then_some(raw)
+}
+
+/// A string, or a number or boolean as it is spelt.
+struct Text<'a>(Cow<'a, str>);
+
+impl<'a> Text<'a> {
+    fn of(raw: &'a RawValue) -> Result<Self, String> {
+        let raw = raw.get();
+        Ok(Self(match raw.as_bytes()[0] {
+            b'{' | b'[' => return Err("a key or a header must be text or a number".into()),
+            b'"' if raw.contains('\\') => {
+                Cow::Owned(serde_json::from_str(raw).map_err(|error| reason(&error))?)
+            }
+            b'"' => Cow::Borrowed(&raw[1..raw.len() - 1]),
+            _ => Cow::Borrowed(raw),
+        }))
+    }
+
+    fn bytes(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::of(Deserialize::deserialize(deserializer)?).map_err(de::Error::custom)
+    }
+}
+
+/// Headers keep their order and their repeats, which a map would lose.
+#[derive(Default)]
+struct Pairs<T>(Vec<(T, Option<T>)>);
+
+impl Serialize for Pairs<&str> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().copied())
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Pairs<Text<'a>> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // With `deserialize_map`, the error for a string would quote it, and it may be a secret.
+        deserializer.deserialize_any(Self(Vec::new()))
+    }
+}
+
+impl<'de: 'a, 'a> Visitor<'de> for Pairs<Text<'a>> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of header names and values")
+    }
+
+    fn visit_str<E: de::Error>(self, _: &str) -> Result<Self, E> {
+        Err(E::invalid_type(de::Unexpected::Other("text"), &self))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(pair) = map.next_entry()? {
+            self.0.push(pair);
+        }
+        Ok(self)
+    }
+}
+
+/// The error's text without its place, which counts from the message and not from the file.
+pub fn reason(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    let place = format!(" at line {} column {}", error.line(), error.column());
+    text.strip_suffix(&place).unwrap_or(&text).to_owned()
+}

@@ -1,0 +1,243 @@
+use std::fs;
+use std::io::Write;
+
+use tempfile::TempDir;
+
+use super::topic::MAX_LINE;
+use super::*;
+use crate::ledger::Key;
+use crate::model::Message;
+
+struct Folder {
+    _dir: TempDir,
+    files: Files,
+    topic: Topic,
+    mark: Mark,
+}
+
+impl Folder {
+    fn with(text: impl AsRef<[u8]>) -> Self {
+        let dir = TempDir::new().unwrap();
+        let [topic, ledger, lock] = ["t.jsonl", "t.db", "t.lock"].map(|name| dir.path().join(name));
+        fs::write(&topic, text).unwrap();
+        let files = Files { partition: Partition::new("t", 0), topic, ledger, lock };
+        Self { _dir: dir, topic: Topic::new(&files, Mark::default()), files, mark: Mark::default() }
+    }
+
+    fn append(&self, text: impl AsRef<[u8]>) {
+        let mut file = fs::File::options().append(true).open(&self.files.topic).unwrap();
+        file.write_all(text.as_ref()).unwrap();
+    }
+
+    fn replace(&self, text: &str) {
+        fs::write(&self.files.topic, text).unwrap();
+    }
+
+    fn restart(&mut self) {
+        self.topic = Topic::new(&self.files, self.mark);
+    }
+
+    fn messages(&mut self) -> (Vec<Message>, Stop) {
+        let mut messages = Vec::new();
+        loop {
+            let batch = self.topic.read();
+            messages.extend(batch.messages);
+            self.mark = batch.marks.last().copied().unwrap_or(self.mark);
+            if let Some(stop) = batch.stop {
+                return (messages, stop);
+            }
+        }
+    }
+
+    /// The new messages as `offset:body`, then why reading stopped, if not at the end.
+    fn read(&mut self) -> String {
+        let (messages, stop) = self.messages();
+        let show = |m: &Message| format!("{}:{}", m.offset(), String::from_utf8_lossy(m.body()));
+        let mut parts: Vec<_> = messages.iter().map(show).collect();
+        match stop {
+            Stop::End => {}
+            Stop::Unfinished(_) => parts.push("unfinished".into()),
+            Stop::Stuck(reason) => parts.push(reason.split_once("t.jsonl").unwrap().1.into()),
+        }
+        parts.join(" ")
+    }
+}
+
+fn lines(bodies: &str) -> String {
+    bodies.split(' ').map(|body| format!("{{\"body\":\"{body}\"}}\n")).collect()
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let clean = lines("a b c");
+    let saved = [
+        clean.replace('\n', "\r\n"),
+        format!("\u{feff}{clean}"),
+        format!("\n \t\n{}", clean.replace('\n', " \n\r\n")),
+        clean.trim_end().to_owned(),
+    ];
+    for text in saved {
+        assert_eq!(Folder::with(&text).read(), "0:a 1:b 2:c", "{text:?}");
+        let mut resaved = Folder::with(lines("a b"));
+        resaved.read();
+        resaved.replace(&text);
+        assert_eq!(resaved.read(), "2:c", "{text:?}");
+    }
+}
+
+#[test]
+fn a_file_that_grows_a_byte_at_a_time_gives_each_message_once() {
+    let text = "{\"key\":12,\"body\":\"é\\n\"}\r\n\n{\"body\":[1.5,true]}{\"body\":\"c\"}\n";
+    for restarts in [false, true] {
+        let (mut folder, mut bodies) = (Folder::with(""), Vec::new());
+        for byte in text.bytes() {
+            folder.append([byte]);
+            if restarts {
+                folder.restart();
+            }
+            let (messages, stop) = folder.messages();
+            assert!(!matches!(stop, Stop::Stuck(_)), "{stop:?}");
+            bodies.extend(messages.iter().map(Message::body_bytes));
+        }
+        assert_eq!(bodies, ["é\n", "[1.5,true]", "c"]);
+    }
+}
+
+#[test]
+fn a_bad_line_is_named_and_holds_back_the_rest_until_it_is_mended() {
+    let cases = [
+        ("hello", "expected a message"),
+        (r#"["k", {}, "b", null]"#, "expected a message"),
+        (r#"{"body": "b""#, "does not end on its line"),
+        (r#"{"Body": "b"}"#, "unknown field `Body`"),
+        (r#"{"key": {"a": 1}}"#, "must be text or a number"),
+        (r#"{"headers": "Bearer secret"}"#, "expected an object of header names"),
+        (r#"{"body_base64": "!"}"#, "is not base64"),
+        (r#"{"body": "", "body_base64": ""}"#, "not both"),
+    ];
+    for (line, reason) in cases {
+        let mut folder = Folder::with(format!("{}\n{line}\n{}", lines("a"), lines("c")));
+        let read = folder.read();
+        assert!(read.starts_with("0:a :3: ") && read.contains(reason), "{read}");
+        assert!(!read.contains("secret"), "{read}");
+        assert_eq!(folder.read(), read["0:a ".len()..]);
+        folder.replace(&lines("a b c"));
+        assert_eq!(folder.read(), "1:b 2:c");
+    }
+}
+
+#[test]
+fn line_numbers_hold_across_batches_and_restarts() {
+    let mut folder = Folder::with(lines("a").replace('\n', "\n\n").repeat(3000));
+    assert_eq!(folder.messages().0.len(), 3000);
+    folder.append("oops\n");
+    assert!(folder.read().starts_with(":6001: "));
+    folder.restart();
+    assert!(folder.read().starts_with(":6001: "));
+}
+
+#[test]
+fn a_truncated_or_replaced_file_is_noticed() {
+    for restarts in [false, true] {
+        for text in [String::new(), lines("a"), lines("x y z"), lines("aa b c"), "oops\n".into()] {
+            let mut folder = Folder::with(lines("a b"));
+            folder.read();
+            folder.replace(&text);
+            if restarts {
+                folder.restart();
+            }
+            assert!(folder.read().starts_with(" was truncated or replaced"), "{text:?}");
+            folder.replace(&lines("a b restored"));
+            assert_eq!(folder.read(), "2:restored");
+        }
+    }
+}
+
+#[test]
+fn a_missing_file_is_awaited_and_a_deleted_one_is_reported() {
+    let mut folder = Folder::with("");
+    fs::remove_file(&folder.files.topic).unwrap();
+    assert_eq!(folder.read(), "");
+    folder.replace(&lines("a"));
+    assert_eq!(folder.read(), "0:a");
+    fs::remove_file(&folder.files.topic).unwrap();
+    assert!(matches!(folder.messages().1, Stop::Stuck(_)));
+}
+
+#[test]
+fn a_line_may_reach_the_limit_and_no_more() {
+    let padded = |length: usize| format!("{}{{}}\r\n", " ".repeat(length - 2));
+    let mut folder = Folder::with(padded(MAX_LINE) + &padded(MAX_LINE + 1));
+    assert_eq!(folder.read(), "0: :2: the line is longer than 16 MiB");
+}
+
+#[test]
+fn a_json_body_is_sent_as_json_unless_the_line_says_otherwise() {
+    let text = r#"{"body": {"a": 1.50}} {"headers": {"Content-Type": "x/y"}, "body": 1}"#;
+    let (messages, _) = Folder::with(text).messages();
+    assert_eq!(messages[0].body(), br#"{"a": 1.50}"#);
+    assert_eq!(messages[0].header("content-type").unwrap(), b"application/json");
+    assert_eq!(messages[1].headers().count(), 1);
+}
+
+#[test]
+fn a_copy_is_the_line_that_was_read() {
+    let cases = [
+        r#"{"key":"k","headers":{"b":"1","a":null,"b":"","é\"":"\n"},"body":"x\ty"}"#,
+        r#"{"key":"","headers":{},"body":{"z": [1.50, 1e400], "a": null}}"#,
+        r#"{"headers":{"content-type":"x/y"},"body":[]}"#,
+        r#"{"headers":{},"body":""}"#,
+        r#"{"headers":{},"body":null}"#,
+        r#"{"headers":{},"body_base64":"/wA="}"#,
+    ];
+    for case in cases {
+        let message = Folder::with(case).messages().0.remove(0);
+        let mut out = Vec::new();
+        line::write(&Letter { message, headers: Vec::new() }, &mut out).unwrap();
+        assert_eq!(String::from_utf8(out).unwrap(), format!("{case}\n"));
+    }
+}
+
+#[test]
+fn a_route_starts_a_new_line_after_an_unfinished_one() {
+    let folder = Folder::with("{}");
+    route::append(&folder.files.topic, b"{}\n").unwrap();
+    assert_eq!(fs::read(&folder.files.topic).unwrap(), b"{}\n{}\n");
+}
+
+#[test]
+fn the_stored_digest_never_changes() {
+    let mut folder = Folder::with(lines("a b"));
+    folder.read();
+    assert_eq!(folder.mark, Mark { count: 2, digest: 0x5dbe_8f58_552c_b2d7 });
+}
+
+#[test]
+fn processes_may_create_a_ledger_together() {
+    let folder = Folder::with("");
+    std::thread::scope(|scope| {
+        for id in 0..8 {
+            let record = Record { key: Key::Command(u64::MAX - id), value: Some("x".into()) };
+            scope.spawn(|| {
+                Store::open(&folder.files.ledger).unwrap().save(&[record], None).unwrap()
+            });
+        }
+    });
+    assert_eq!(Store::open(&folder.files.ledger).unwrap().new_commands().unwrap().len(), 8);
+}
+
+#[test]
+fn a_newer_or_foreign_database_is_refused() {
+    let folder = Folder::with("");
+    let refusal = || format!("{:#}", Store::open(&folder.files.ledger).err().unwrap());
+    let db = rusqlite::Connection::open(&folder.files.ledger).unwrap();
+    db.pragma_update(None, "user_version", 2).unwrap();
+    assert!(refusal().contains("t.db: it has format version 2"));
+    fs::write(&folder.files.ledger, "text, and no database".repeat(20)).unwrap();
+    assert!(refusal().contains("t.db: file is not a database"));
+}
+
+#[test]
+fn a_name_cannot_leave_the_folder() {
+    assert!(file_in(Path::new("data"), "../orders", "jsonl").is_err());
+}
