@@ -9,10 +9,12 @@ use super::document::{Document, Environment};
 use super::field::{Field, Result};
 use super::units::{parse_rate, parse_size};
 use super::{
-    Config, ConfigError, HandlerConfig, HttpConfig, LedgerConfig, PolicyConfig, Secret, source,
+    Config, ConfigError, HandlerConfig, HttpConfig, LedgerConfig, PolicyConfig, Secret, operations,
+    source,
 };
 
-const TABLES: &[&str] = &["name", "source", "handler", "policy", "routes", "ledger"];
+const TABLES: &[&str] =
+    &["name", "source", "handler", "policy", "routes", "ledger", "admin", "webhook"];
 const DAY: Duration = Duration::from_secs(86_400);
 
 fn process_environment(name: &str) -> Option<String> {
@@ -48,6 +50,8 @@ impl Config {
                     .unwrap_or_default(),
                 source,
                 ledger: root.optional("ledger", ledger)?.unwrap_or_default(),
+                admin: root.optional("admin", operations::admin)?,
+                webhook: root.optional("webhook", operations::webhook)?,
                 document: document.clone(),
             };
             source::check_apart(&config, &root)?;
@@ -85,7 +89,7 @@ fn handler(table: &Field<'_>) -> Result<HandlerConfig> {
     })
 }
 
-fn http(table: &Field<'_>) -> Result<HttpConfig> {
+pub(super) fn http(table: &Field<'_>) -> Result<HttpConfig> {
     let headers = table.optional("headers", |field| field.secrets(refuse_header))?;
     Ok(HttpConfig {
         url: url(&table.require("url", "url = \"http://localhost:8080/orders\"")?)?,

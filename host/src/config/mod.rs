@@ -4,6 +4,7 @@ mod document;
 mod field;
 mod load;
 mod mistake;
+mod operations;
 mod rabbitmq;
 mod source;
 #[cfg(test)]
@@ -12,11 +13,13 @@ pub(crate) mod units;
 mod variables;
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 pub use document::Document;
 pub use mistake::ConfigError;
+pub use operations::WebhookConfig;
 pub use rabbitmq::{AmqpKey, RabbitConfig};
 
 use crate::model::{KeySource, Ordering};
@@ -34,6 +37,9 @@ pub struct Config {
     /// `[routes.X]`. `default`, if present, replaces the default route.
     pub(crate) routes: BTreeMap<String, Route>,
     pub(crate) ledger: LedgerConfig,
+    /// Where metrics and health are served.
+    pub(crate) admin: Option<SocketAddr>,
+    pub(crate) webhook: Option<WebhookConfig>,
     /// The text, for mistakes that are found later.
     pub(crate) document: Document,
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use foldhash::HashSet;
 
-use super::Notice;
+use super::{Notice, SourceStats};
 use crate::model::{Health, Millis};
 
 /// A moment in the order of one source's starts and outcomes. 0 is before all of them.
@@ -21,6 +21,7 @@ pub(super) struct Circuit {
     pub source: String,
     tick: Tick,
     running: usize,
+    successes: u64,
     /// The most calls at once; it grows with each success after a pause.
     limit: usize,
     pause: Option<Pause>,
@@ -55,6 +56,11 @@ impl Circuit {
         self.pause.as_ref().map(|pause| now.saturating_sub(pause.since))
     }
 
+    pub fn stats(&self, now: Millis) -> SourceStats {
+        let (source, paused_for) = (self.source.clone(), self.paused_for(now));
+        SourceStats { source, succeeded: self.successes, paused_for }
+    }
+
     pub fn next_probe(&self, now: Millis) -> Option<Millis> {
         self.pause.as_ref().map(|pause| pause.next_probe).filter(|&at| at > now)
     }
@@ -82,6 +88,7 @@ impl Circuit {
 
     pub fn succeeded(&mut self, started: Tick, now: Millis, out: &mut Vec<Notice>) {
         self.count(now, false);
+        self.successes += 1;
         self.proven = self.proven.max(started);
         self.streak_began = self.tick;
         if self.failing_messages > 0 {

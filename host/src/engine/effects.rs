@@ -109,13 +109,27 @@ pub struct Counts {
 
 #[derive(Debug, Clone, Default)]
 pub struct Stats {
+    pub at: Millis,
+    /// The host has its whole share of the partitions.
+    pub settled: bool,
+    /// The entries that one partition's ledger can hold.
+    pub capacity: usize,
     pub counts: Counts,
     pub running: usize,
     pub throttled: bool,
+    /// Every source of which the host has ever owned a partition.
+    pub sources: Vec<SourceStats>,
     pub partitions: Vec<PartitionStats>,
 }
 
 #[derive(Debug, Clone)]
+pub struct SourceStats {
+    pub source: String,
+    pub succeeded: u64,
+    pub paused_for: Option<Millis>,
+}
+
+#[derive(Debug, Clone, Default)]
 pub struct PartitionStats {
     pub partition: Arc<Partition>,
     pub restored: bool,
@@ -124,10 +138,15 @@ pub struct PartitionStats {
     /// Messages that wait for a retry.
     pub waiting: usize,
     pub dead: usize,
+    /// Dead letters that hold their key.
+    pub parked_keys: usize,
+    /// When the oldest dead letter died.
+    pub oldest_death: Option<Millis>,
+    /// When the oldest entry's message was published.
+    pub oldest_entry: Option<Millis>,
     /// Dead letters that their route has yet to confirm.
     pub uncopied: usize,
     pub halted: bool,
     pub full: bool,
     pub broken: Option<String>,
-    pub paused_for: Option<Millis>,
 }

@@ -15,7 +15,9 @@ mod tests;
 
 use std::sync::Arc;
 
-pub use effects::{Call, CallId, Copies, Counts, Effects, Notice, PartitionStats, Stats};
+pub use effects::{
+    Call, CallId, Copies, Counts, Effects, Notice, PartitionStats, SourceStats, Stats,
+};
 pub use settings::Settings;
 pub use shelf::{MemoryShelf, Shelf, Ticket};
 
@@ -208,15 +210,15 @@ impl Engine {
     }
 
     pub fn stats(&self, now: Millis) -> Stats {
-        let partitions = self.shards.iter().map(|shard| PartitionStats {
-            paused_for: self.circuits[shard.circuit].paused_for(now),
-            ..shard.stats()
-        });
         Stats {
+            at: now,
+            settled: self.settled,
+            capacity: self.shared.settings.pace.ledger_capacity,
             counts: self.shared.counts,
             running: self.running,
             throttled: self.throttle.is_spent(),
-            partitions: partitions.collect(),
+            sources: self.circuits.iter().map(|circuit| circuit.stats(now)).collect(),
+            partitions: self.shards.iter().map(Shard::stats).collect(),
         }
     }
 

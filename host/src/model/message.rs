@@ -9,7 +9,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use super::Millis;
 
 /// One ordered stream: a partition of a Kafka topic, a RabbitMQ queue or a local file.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Partition {
     /// The topic or queue.
     pub source: String,

@@ -85,6 +85,10 @@ impl Log {
                 warn!(gap = %format_duration(gap), "the process was frozen: checking what it owns");
             }
             Event::Tick(_) => Quota::renew_all(self),
+            Event::Posted(Err(error)) => {
+                warn!(error = error.to_string(), "the webhook failed, and will be tried again");
+            }
+            Event::Posted(Ok(())) | Event::Timed(_) | Event::Lag { .. } => {}
             Event::Stopping => {
                 Quota::renew_all(self);
                 info!("stopping");

@@ -29,6 +29,10 @@ impl Reload {
     pub fn first(config: &Config, observer: &Observer) -> Result<Self> {
         let files = Files::new(config);
         let (policy, shadow) = (vet::candidate(config)?.0, vet::shadow(config)?);
+        if let Some(shadow) = &shadow {
+            observer
+                .emit(Event::Policy(PolicyEvent::ShadowChanged { shadow: Some(shadow.label()) }));
+        }
         Ok(Self {
             started: config.clone(),
             latest: config.clone(),

@@ -114,6 +114,7 @@ impl Driver {
             }
             if now >= next_tick {
                 next_tick = now + TICK;
+                self.observer.emit(Event::Timed(&self.pool.latency()));
                 self.observer.emit(Event::Tick(&self.engine.stats(now)));
             }
             // A timer that is early only costs a turn; resetting it for every batch costs more.

@@ -1,5 +1,6 @@
 //! Runs the engine against a real broker, handler, policy and clock.
 
+mod admin;
 mod clock;
 mod driver;
 mod letter;
@@ -13,6 +14,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use self::admin::Admin;
 use self::clock::Clock;
 use self::driver::Driver;
 use self::pool::Pool;
@@ -98,14 +100,17 @@ impl Consumer {
     /// If the policy or the broker's set-up is wrong, or the broker refuses this consumer for good.
     pub async fn run(self, handler: impl Handler) -> Result<Summary> {
         let pool = Pool::new(handler, self.config.handler.timeout)?;
-        self.run_with(pool).await
+        let observer = Observer::new(&self.config)?;
+        let admin = Admin::start(&self.config, &observer).await?;
+        let outcome = self.run_with(pool, observer).await;
+        admin.close().await;
+        outcome
     }
 
-    async fn run_with(self, pool: Pool) -> Result<Summary> {
+    async fn run_with(self, pool: Pool, observer: Observer) -> Result<Summary> {
         let hangup = self.stop.is_none().then(|| signal(SignalKind::hangup())).transpose()?;
         let mut stop = self.stop.map_or_else(stop_signals, Ok)?;
         let config = Arc::new(self.config);
-        let observer = Observer::default();
         let (policy, broker) = tokio::select! {
             started = start(&config, &observer) => started?,
             () = &mut stop => return Ok(Summary::default()),

@@ -9,6 +9,7 @@ use super::Shard;
 use super::intake::weigh;
 use super::outbox::Pending;
 use super::slots::{Slot, SlotId, SlotRef, Step};
+use super::tally::Second;
 use crate::engine::Shared;
 use crate::ledger::{Checkpoint, Key, Record};
 use crate::model::{Millis, Ordering};
@@ -207,8 +208,8 @@ impl Shard {
                 if next.seq >= self.cut.forced && !self.is_blocked(next.id, shared) {
                     return self.slots[next.id].entry().message.offset();
                 }
-                self.slots[next.id].stored = true;
-                self.slots.stored += 1;
+                let origin = Second::origin(self.slots[next.id].entry());
+                self.slots.store(next.id, origin);
                 self.changed(next.id);
                 self.cut.passed.push(next);
             }

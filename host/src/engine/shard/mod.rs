@@ -12,11 +12,10 @@ mod outcome;
 mod ready;
 mod restore;
 mod slots;
+mod tally;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
-
-use foldhash::HashMap;
 
 pub(super) use self::intake::Share;
 pub(super) use self::ready::Pick;
@@ -28,6 +27,7 @@ use self::outbox::Outbox;
 use self::ready::Ready;
 use self::restore::Restoring;
 use self::slots::{SlotId, Slots, Step};
+use self::tally::Dead;
 use super::{CallId, Notice, PartitionStats, Shared};
 use crate::ledger::{Command, Lease};
 use crate::model::{Millis, Partition};
@@ -52,8 +52,7 @@ pub(super) struct Shard {
     running: usize,
     /// Lanes that wait for an orphan.
     locks: Vec<(CallId, LaneId)>,
-    /// Dead letters by sequence number.
-    dead: HashMap<u64, SlotId>,
+    dead: Dead,
     /// Dead letters with `then = halt`, redriven or not.
     halting: Vec<SlotId>,
 
@@ -87,7 +86,7 @@ impl Shard {
             timers: BTreeSet::new(),
             running: 0,
             locks: Vec::new(),
-            dead: HashMap::default(),
+            dead: Dead::default(),
             halting: Vec::new(),
             cut: Cut::default(),
             commands: VecDeque::new(),
@@ -180,11 +179,13 @@ impl Shard {
             stored: self.slots.stored,
             waiting: self.timers.len(),
             dead: self.dead.len(),
+            parked_keys: self.dead.parking,
+            oldest_death: self.dead.died.earliest(),
+            oldest_entry: self.slots.origins.earliest(),
             uncopied: self.outboxes.iter().map(Outbox::len).sum(),
             halted: !self.halting.is_empty(),
             full: self.inflow.reported_full,
             broken: self.broken.clone(),
-            paused_for: None,
         }
     }
 }

@@ -74,7 +74,7 @@ impl Shard {
                 let (route, copied) = (route.clone(), false);
                 let death = Death { at: now, class, reason, policy, route, then, copied };
                 self.spend_attempt(id, State::Dead(Box::new(death)));
-                self.bury(id, then, shared);
+                self.bury(id, then, now, shared);
                 shared.counts.dead_lettered += 1;
             }
             Action::Discard => {
@@ -111,13 +111,14 @@ impl Shard {
     }
 
     /// Makes a dead letter of a message that is in its lane.
-    pub(super) fn bury(&mut self, id: SlotId, then: Then, shared: &mut Shared) {
+    pub(super) fn bury(&mut self, id: SlotId, then: Then, died: Millis, shared: &mut Shared) {
         let lane = self.slots[id].lane.expect("a live message has a lane");
         self.slots[id].step = Step::Dead;
-        self.dead.insert(self.slots[id].seq, id);
         self.set_then(id, Some(then), shared);
         let keyed = self.lanes[lane].key().is_some();
-        if !(keyed && then.holds_key()) {
+        let parks = keyed && then.holds_key();
+        self.dead.insert(self.slots[id].seq, id, died, parks);
+        if !parks {
             take_out(&mut self.lanes[lane].line, id, &self.slots);
         }
         if !keyed || then == Then::Continue {

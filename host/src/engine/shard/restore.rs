@@ -7,14 +7,17 @@ use bytes::Bytes;
 
 use super::outbox::Pending;
 use super::slots::{Place, Slot, SlotId, Step};
+use super::tally::Second;
 use super::{Orphan, Shard};
 use crate::engine::{Notice, Shared};
 use crate::ledger::{Command, Entry, FormatError, Key, Record, State};
+use crate::model::Millis;
 
 /// The live records so far. Entries are already on the shelf, and in no lane's line yet.
 #[derive(Default)]
 pub(super) struct Restoring {
-    entries: BTreeMap<u64, SlotId>,
+    /// Each with the time of its death, or 0.
+    entries: BTreeMap<u64, (SlotId, Millis)>,
     /// Dead letters that have yet to reach their route.
     uncopied: BTreeMap<u64, Pending>,
 }
@@ -50,7 +53,7 @@ impl Shard {
         // Later on, entries are only this lease's own writes.
         let Some(restoring) = &mut self.restoring else { return Ok(()) };
         restoring.uncopied.remove(&seq);
-        if let Some(id) = restoring.entries.remove(&seq)
+        if let Some((id, _)) = restoring.entries.remove(&seq)
             && let Some(lane) = self.slots.remove(id, shared).lane
         {
             self.lanes[lane].calls -= 1;
@@ -76,10 +79,10 @@ impl Shard {
             then: entry.death().map(|death| death.then).or(redriven_from),
             tried: history.is_some_and(|history| history.first_failed_at != 0),
             stuck: history.is_some_and(|history| history.attempts > 0 || history.redrives > 0),
-            stored: true,
             ..Slot::new(seq, Place::Shelf(shared.shelf.put(value)))
         });
-        restoring.entries.insert(seq, id);
+        self.slots.store(id, Second::origin(&entry));
+        restoring.entries.insert(seq, (id, entry.death().map_or(0, |death| death.at)));
         let pending = Pending::of(self.slots.reference(id), &entry, &self.lanes, shared);
         restoring.uncopied.extend(pending.map(|pending| (seq, pending)));
         Ok(())
@@ -97,7 +100,7 @@ impl Shard {
         let Some(restoring) = self.restoring.take_if(|_| self.broken.is_none()) else { return };
         self.cut.offset = cut;
         self.lock(orphans);
-        for (seq, id) in restoring.entries {
+        for (seq, (id, died)) in restoring.entries {
             self.inflow.next_seq = seq.saturating_add(1);
             let slot = &mut self.slots[id];
             let (lane, then) = (slot.lane.expect("it was given one"), slot.then.take());
@@ -105,7 +108,7 @@ impl Shard {
             self.lanes[lane].line.push_back(id);
             match (slot.step, then) {
                 (Step::Dead, Some(then)) => {
-                    self.bury(id, then, shared);
+                    self.bury(id, then, died, shared);
                     continue;
                 }
                 (Step::Waiting(due), _) => self.wait(id, due),

@@ -7,6 +7,7 @@ use slab::Slab;
 
 use super::Shard;
 use super::lanes::LaneId;
+use super::tally::{Moments, Second};
 use crate::engine::circuit::Tick;
 use crate::engine::{Shared, Ticket};
 use crate::ledger::Entry;
@@ -45,6 +46,8 @@ pub(super) struct Slot {
     pub failed: Tick,
     /// The cut has passed it.
     pub stored: bool,
+    /// Known once it is stored.
+    pub origin: Second,
     /// It has changed since it was stored.
     pub dirty: bool,
     /// What it counts against the window; 0 once it is stored and blocked.
@@ -68,6 +71,7 @@ impl Slot {
             stuck: false,
             failed: 0,
             stored: false,
+            origin: Second::default(),
             dirty: false,
             weight: 0,
             place,
@@ -100,6 +104,8 @@ pub(super) struct Slots {
     pub weight: usize,
     /// How many are stored.
     pub stored: usize,
+    /// Of those that are stored.
+    pub origins: Moments,
 }
 
 impl Slots {
@@ -109,14 +115,23 @@ impl Slots {
 
     pub fn insert(&mut self, slot: Slot) -> SlotId {
         self.weight += slot.weight as usize;
-        self.stored += usize::from(slot.stored);
         self.slab.insert(slot) as SlotId
+    }
+
+    /// Counts a slot as part of the ledger.
+    pub fn store(&mut self, id: SlotId, origin: Second) {
+        (self[id].stored, self[id].origin) = (true, origin);
+        self.stored += 1;
+        self.origins.add(origin);
     }
 
     pub fn remove(&mut self, id: SlotId, shared: &mut Shared) -> Slot {
         let slot = self.slab.remove(id as usize);
         self.weight -= slot.weight as usize;
-        self.stored -= usize::from(slot.stored);
+        if slot.stored {
+            self.stored -= 1;
+            self.origins.remove(slot.origin);
+        }
         slot.free(shared);
         slot
     }

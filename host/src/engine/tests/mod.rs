@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod dead_letters;
+mod figures;
 mod pauses;
 mod rig;
 mod scheduling;

@@ -24,6 +24,7 @@ use crate::engine::{Call, CallId};
 use crate::handler::Handler;
 use crate::model::time::{format_duration, millis};
 use crate::model::{Error, ErrorKind, Message};
+use crate::observe::Latency;
 
 /// A call that finishes within this time is not worth a task.
 const QUICK: Duration = Duration::from_micros(25);
@@ -53,6 +54,7 @@ struct State {
     /// Tasks that have been spawned and have yet to take a call.
     starting: usize,
     quick: bool,
+    latency: Latency,
 }
 
 impl Pool {
@@ -73,6 +75,10 @@ impl Pool {
             state.queue.extend(calls.drain(..));
             self.0.staff(state);
         }
+    }
+
+    pub fn latency(&self) -> Latency {
+        self.0.lock().latency
     }
 
     pub async fn has_outcomes(&self) {
@@ -156,9 +162,11 @@ async fn work(pool: Arc<Shared>, handler: Arc<impl Handler>) {
         };
 
         let now = Instant::now();
+        let took = now - started;
         let mut state = pool.lock();
         state.end(place, result);
-        if waited || now - started > QUICK {
+        state.latency.add(took);
+        if waited || took > QUICK {
             return pool.step_aside(state);
         }
         state.quick = true;
