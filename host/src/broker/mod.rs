@@ -49,6 +49,13 @@ pub trait Broker: Send + Sync {
     /// Every partition of every source, whoever owns it.
     fn partitions(&self) -> BoxFuture<'_, Result<Vec<Arc<Partition>>>>;
 
+    /// For each of `partitions`, the messages that the source still has for this consumer, where
+    /// the broker can say.
+    fn backlog<'a>(
+        &'a self,
+        partitions: &'a [Arc<Partition>],
+    ) -> BoxFuture<'a, Result<Vec<Option<u64>>>>;
+
     /// Reads the ledgers of `partitions` as they stand, whether or not a host is running. Within
     /// a partition, a later record replaces an earlier one with the same key.
     fn read_ledgers<'a>(

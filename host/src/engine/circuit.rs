@@ -61,6 +61,14 @@ impl Circuit {
         SourceStats { source, succeeded: self.successes, paused_for }
     }
 
+    pub fn paused_at(&self) -> Option<Millis> {
+        self.pause.as_ref().map(|pause| pause.since)
+    }
+
+    pub fn probe_now(&mut self) {
+        self.pause.iter_mut().for_each(|pause| pause.next_probe = 0);
+    }
+
     pub fn next_probe(&self, now: Millis) -> Option<Millis> {
         self.pause.as_ref().map(|pause| pause.next_probe).filter(|&at| at > now)
     }

@@ -76,6 +76,16 @@ pub enum Notice {
         partition: Arc<Partition>,
         count: usize,
     },
+    /// Entries that were purged or ejected.
+    Erased {
+        partition: Arc<Partition>,
+        count: usize,
+    },
+    /// An operator has paused or resumed the partition.
+    Held {
+        partition: Arc<Partition>,
+        held: bool,
+    },
     Halted {
         partition: Arc<Partition>,
         halted: bool,
@@ -147,6 +157,8 @@ pub struct PartitionStats {
     /// Dead letters that their route has yet to confirm.
     pub uncopied: usize,
     pub halted: bool,
+    /// An operator has paused it.
+    pub held: bool,
     pub full: bool,
     pub broken: Option<String>,
 }

@@ -25,12 +25,15 @@ pub(super) fn judge(
     error: Error,
     now: Millis,
     circuit: &Circuit,
+    held_since: impl FnOnce(Millis) -> Millis,
     decide: impl FnOnce(&Failure<'_>) -> Verdict,
 ) -> Verdict {
     let mut history = entry.history.take().unwrap_or_default();
     let published = entry.message.timestamp();
     let counted_to = history.failures.last().map(|failure| failure.at).or(published);
-    history.paused += circuit.paused_since(counted_to.unwrap_or(now), now);
+    let from = counted_to.unwrap_or(now);
+    // An operator often pauses during an outage, and that time must not count twice.
+    history.paused += circuit.paused_since(from, now).max(held_since(from));
     if history.first_failed_at == 0 {
         history.first_failed_at = now;
         history.paused_before_failing = history.paused;

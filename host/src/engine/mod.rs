@@ -25,7 +25,7 @@ use self::circuit::Circuit;
 use self::shard::{Orphan, Shard, Share};
 use self::throttle::Throttle;
 use crate::broker::{Event, Intake};
-use crate::ledger::Lease;
+use crate::ledger::{Lease, Owner};
 use crate::model::{Action, Error, Failure, Millis, Partition, Verdict};
 
 /// Retries, order and checkpoints for every partition that one host owns.
@@ -53,13 +53,23 @@ struct Shared {
     shelf: Box<dyn Shelf>,
     notices: Vec<Notice>,
     counts: Counts,
+    /// What the ledgers are told of this host, and how often that has changed.
+    owner: Option<Owner>,
+    introductions: u32,
 }
 
 impl Engine {
     pub fn new(settings: Settings, shelf: Box<dyn Shelf>, now: Millis) -> Self {
         Self {
             throttle: Throttle::new(&settings, now),
-            shared: Shared { settings, shelf, notices: Vec::new(), counts: Counts::default() },
+            shared: Shared {
+                settings,
+                shelf,
+                notices: Vec::new(),
+                counts: Counts::default(),
+                owner: None,
+                introductions: 0,
+            },
             shards: Vec::new(),
             circuits: Vec::new(),
             orphans: Vec::new(),
@@ -68,6 +78,15 @@ impl Engine {
             turn: 0,
             settled: false,
             stopping: false,
+        }
+    }
+
+    /// Names this host and its policy in the status record of each ledger that it owns. From then
+    /// on, poll every few seconds at least, or operators will take the host for dead.
+    pub fn introduce(&mut self, owner: Owner) {
+        if self.shared.owner.as_ref() != Some(&owner) {
+            self.shared.owner = Some(owner);
+            self.shared.introductions += 1;
         }
     }
 
@@ -172,7 +191,7 @@ impl Engine {
     pub fn poll(&mut self, now: Millis, effects: &mut Effects) -> Option<Millis> {
         for shard in &mut self.shards {
             shard.wake_due(now);
-            shard.obey(now, &mut self.shared);
+            shard.obey(now, &mut self.circuits[shard.circuit], &mut self.shared);
         }
         let throttled_until = self.dispatch(now, &mut effects.calls);
 
@@ -180,6 +199,7 @@ impl Engine {
         let mut at = 0;
         while let Some(shard) = self.shards.get_mut(at) {
             shard.send_copies(now, &mut self.shared, &mut effects.copies);
+            shard.review_status(self.circuits[shard.circuit].paused_at(), now, &self.shared);
             let checkpoint = shard.checkpoint(now, &mut self.shared);
             if checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.last) {
                 let lease = shard.lease;

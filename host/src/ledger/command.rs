@@ -18,9 +18,29 @@ pub struct Command {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
     /// Gives dead letters a fresh set of attempts, with another body if one is given.
-    Redrive { targets: Vec<Target>, body: Option<Bytes> },
+    Redrive {
+        targets: Vec<Target>,
+        body: Option<Bytes>,
+    },
     /// Finishes dead letters without handling them.
-    Discard { targets: Vec<Target> },
+    Discard {
+        targets: Vec<Target>,
+    },
+    /// Starts no call until a `Resume`, whoever owns the partition.
+    Pause,
+    Resume,
+    /// Ends the wait of these entries, in sequence order; or of all, and of an outage's next probe.
+    RetryNow {
+        seqs: Option<Vec<u64>>,
+    },
+    /// Finishes one key's entries, given in sequence order, and what waits with them, unhandled.
+    Purge {
+        seqs: Vec<u64>,
+    },
+    /// Finishes every entry up to this one, which another system now has.
+    Eject {
+        through: u64,
+    },
 }
 
 /// One death of one message: once it has been redriven, the same target matches nothing.

@@ -3,6 +3,7 @@
 mod checkpoint;
 mod command;
 mod entry;
+mod status;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use checkpoint::{Checkpoint, Lease};
 pub use command::{Command, Order, Target};
 pub use entry::{Death, Entry, History, State};
+pub use status::{Owner, Status};
 
 /// The first byte of every stored value.
 const FORMAT: u8 = 1;
@@ -21,6 +23,8 @@ pub enum Key {
     Entry(u64),
     /// A [`Command`], by a random number.
     Command(u64),
+    /// The partition's one [`Status`].
+    Status,
 }
 
 impl Key {
@@ -31,6 +35,7 @@ impl Key {
         match parts.map(|(kind, number)| (kind, number.parse())) {
             Some(("entry", Ok(seq))) => Ok(Self::Entry(seq)),
             Some(("command", Ok(id))) => Ok(Self::Command(id)),
+            _ if text == b"status" => Ok(Self::Status),
             _ => Err(unknown()),
         }
     }
@@ -41,6 +46,7 @@ impl std::fmt::Display for Key {
         match self {
             Self::Entry(seq) => write!(f, "entry/{seq}"),
             Self::Command(id) => write!(f, "command/{id}"),
+            Self::Status => f.write_str("status"),
         }
     }
 }

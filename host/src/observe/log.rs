@@ -141,6 +141,11 @@ fn engine(notice: &Notice) {
         Notice::Superseded { partition, seq } => debug!(%partition, seq, "superseded"),
         Notice::Redriven { partition, count } => info!(%partition, count, "redriven"),
         Notice::Discarded { partition, count } => info!(%partition, count, "discarded by request"),
+        Notice::Erased { partition, count } => info!(%partition, count, "purged or ejected"),
+        Notice::Held { partition, held: true } => {
+            warn!(%partition, "paused by an operator, until `retake resume`");
+        }
+        Notice::Held { partition, held: false } => info!(%partition, "resumed by an operator"),
         Notice::Halted { partition, halted: true } => {
             error!(%partition, "halted until its dead letter is redriven or discarded");
         }

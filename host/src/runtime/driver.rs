@@ -16,7 +16,7 @@ use super::{Stop, letter};
 use crate::broker::{self, Broker, Intake, Request};
 use crate::config::Config;
 use crate::engine::{Copies, Effects, Engine, Stats};
-use crate::ledger::Lease;
+use crate::ledger::{Lease, Owner};
 use crate::model::Millis;
 use crate::model::time::millis;
 use crate::observe::{Event, Observer};
@@ -114,6 +114,8 @@ impl Driver {
             }
             if now >= next_tick {
                 next_tick = now + TICK;
+                let (host, policy) = (letter::INSTANCE.clone(), self.policy.label().to_string());
+                self.engine.introduce(Owner { host, policy });
                 self.observer.emit(Event::Timed(&self.pool.latency()));
                 self.observer.emit(Event::Tick(&self.engine.stats(now)));
             }

@@ -2,6 +2,7 @@
 //! and the ledger is a compacted topic that changes in the same transaction.
 
 mod admin;
+mod backlog;
 mod client;
 mod group;
 mod headers;
@@ -92,6 +93,14 @@ impl Broker for Kafka {
             }
             Ok(all)
         })
+    }
+
+    fn backlog<'a>(
+        &'a self,
+        partitions: &'a [Arc<Partition>],
+    ) -> BoxFuture<'a, Result<Vec<Option<u64>>>> {
+        let (clients, partitions) = (Arc::clone(&self.clients), partitions.to_vec());
+        blocking(move || backlog::read(&clients, &partitions)).boxed()
     }
 
     fn read_ledgers<'a>(

@@ -15,6 +15,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 
+pub use self::line::write as write_line;
+
 use self::store::Store;
 use self::topic::{Mark, Stop, Topic};
 use super::{Broker, Finding, Letter, Link, Pace, Severity};
@@ -117,6 +119,17 @@ impl Broker for Local {
         Box::pin(async { Ok(partitions.collect()) })
     }
 
+    fn backlog<'a>(
+        &'a self,
+        partitions: &'a [Arc<Partition>],
+    ) -> BoxFuture<'a, Result<Vec<Option<u64>>>> {
+        Box::pin(async move {
+            let files = partitions.iter().map(|partition| self.files(partition).cloned());
+            let files = files.collect::<Result<Vec<_>>>()?;
+            blocking(move || files.iter().map(count_unread).collect()).await
+        })
+    }
+
     fn read_ledgers<'a>(
         &'a self,
         partitions: &'a [Arc<Partition>],
@@ -178,13 +191,26 @@ fn check_source(files: &Files, create: bool) -> [Finding; 2] {
     [topic, ledger]
 }
 
-fn check_lines(files: &Files, from: Mark) -> Finding {
+/// Unknown if a bad line keeps the rest from being read.
+fn count_unread(files: &Files) -> Result<Option<u64>> {
+    let from = Store::existing(&files.ledger)?.map(|store| store.mark()).transpose()?;
+    let (stop, unread) = read_to_end(files, from.unwrap_or_default());
+    Ok((!matches!(stop, Some(Stop::Stuck(_)))).then_some(unread))
+}
+
+fn read_to_end(files: &Files, from: Mark) -> (Option<Stop>, u64) {
     let mut topic = Topic::new(files, from);
-    match std::iter::repeat_with(|| topic.read().stop).flatten().next() {
+    let stop = std::iter::repeat_with(|| topic.read().stop).flatten().next();
+    (stop, topic.next_offset() - from.count)
+}
+
+fn check_lines(files: &Files, from: Mark) -> Finding {
+    let (stop, unread) = read_to_end(files, from);
+    match stop {
         Some(Stop::Stuck(reason)) => Finding::new(Severity::Error, reason),
         Some(Stop::Unfinished(reason)) => Finding::new(Severity::Warning, reason),
         Some(Stop::End) | None => {
-            let (name, unread) = (files.topic.display(), topic.next_offset() - from.count);
+            let name = files.topic.display();
             Finding::new(Severity::Ok, format!("topic {name}: {unread} unread"))
         }
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use rusqlite::{Connection, ErrorCode, Row, TransactionBehavior, params};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Row, TransactionBehavior, params};
 
 use super::topic::Mark;
 use crate::ledger::{Key, Record};
@@ -22,6 +22,7 @@ const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS entries (seq INTEGER PRIMARY KEY, value BLOB NOT NULL);
     CREATE TABLE IF NOT EXISTS commands (
         arrival INTEGER PRIMARY KEY AUTOINCREMENT, id INTEGER NOT NULL UNIQUE, value BLOB NOT NULL);
+    CREATE TABLE IF NOT EXISTS status (id INTEGER PRIMARY KEY, value BLOB NOT NULL);
     CREATE TABLE IF NOT EXISTS progress AS SELECT 0 AS cut, 0 AS digest;";
 
 pub struct Store {
@@ -67,6 +68,8 @@ impl Store {
                     }
                 }
             }
+            let status = |row: &Row<'_>| record(row, |_| Key::Status);
+            page.extend(snapshot.query_one("SELECT id, value FROM status", [], status).optional()?);
             page.extend(commands_after(&snapshot, &mut self.arrival)?);
             if !page.is_empty() {
                 take(page);
@@ -97,6 +100,9 @@ impl Store {
                         "REPLACE INTO commands (id, value) VALUES (?, ?)",
                         "DELETE FROM commands WHERE id = ?",
                     ),
+                    Key::Status => {
+                        (0, "REPLACE INTO status VALUES (?, ?)", "DELETE FROM status WHERE id = ?")
+                    }
                 };
                 match value {
                     Some(value) => change.prepare_cached(put)?.execute(params![id, &value[..]])?,

@@ -119,6 +119,13 @@ impl Broker for RabbitMq {
         Box::pin(async { Ok(queues.map(|queue| Partition::new(queue, 0)).collect()) })
     }
 
+    fn backlog<'a>(
+        &'a self,
+        partitions: &'a [Arc<Partition>],
+    ) -> BoxFuture<'a, Result<Vec<Option<u64>>>> {
+        Box::pin(read::backlog(&self.site, partitions))
+    }
+
     fn read_ledgers<'a>(
         &'a self,
         partitions: &'a [Arc<Partition>],

@@ -3,6 +3,7 @@
 //! The reader takes a seat behind any hosts and asks the owner for one page after another. With no
 //! host, its seat is the active one: it restores the ledger as a host would, and leaves.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -14,8 +15,21 @@ use super::seat::{BEAT, News, Seat};
 use super::topology::inspect;
 use super::wire::Note;
 use crate::ledger::{Key, Record};
+use crate::model::Partition;
 
 type Visit<'a> = dyn FnMut(Record) -> Result<()> + Send + 'a;
+
+/// The ready messages of each queue. AMQP does not count those that a host has been sent.
+pub async fn backlog(site: &Site, queues: &[Arc<Partition>]) -> Result<Vec<Option<u64>>> {
+    let mut line = site.dialer.dial("counting messages").await?;
+    let mut counts = Vec::new();
+    for queue in queues {
+        let found = patiently(inspect(&line, &queue.source)).await?;
+        counts.push(found.map(|queue| queue.message_count().into()));
+    }
+    line.close().await;
+    Ok(counts)
+}
 
 pub async fn ledger(site: &Site, source: &str, visit: &mut Visit<'_>) -> Result<()> {
     let ledger = site.config.ledger_name(source);

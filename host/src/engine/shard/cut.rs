@@ -150,7 +150,8 @@ impl Shard {
 
         self.force(last, now, shared);
         let offset = self.advance(shared);
-        let (records, deaths) = self.write(shared);
+        let status = self.standing.record(last, now);
+        let (records, deaths) = self.write(status, shared);
         self.release_blocked(shared);
 
         let cut = &mut self.cut;
@@ -234,7 +235,11 @@ impl Shard {
     }
 
     /// The records for every change since the last checkpoint, and the new dead letters in them.
-    fn write(&mut self, shared: &mut Shared) -> (Vec<Record>, Vec<Pending>) {
+    fn write(
+        &mut self,
+        status: Option<Record>,
+        shared: &mut Shared,
+    ) -> (Vec<Record>, Vec<Pending>) {
         let mut dirty = std::mem::take(&mut self.cut.dirty);
         dirty.retain(|&slot| self.slots.holds(slot));
         dirty.sort_unstable();
@@ -251,6 +256,8 @@ impl Shard {
             }
             records.push(Record { key: Key::Entry(seq), value: Some(value) });
         }
+        // A pause is stored before its command is removed.
+        records.extend(status);
         records.extend(self.cut.removed.drain(..).map(|key| Record { key, value: None }));
         (records, deaths)
     }

@@ -81,7 +81,8 @@ impl Shard {
 
     /// Whether messages are being admitted.
     pub fn takes_new(&self, shared: &Shared) -> bool {
-        self.is_active() && self.halting.is_empty() && !self.is_full(shared)
+        let stopped = !self.halting.is_empty() || self.standing.is_paused();
+        self.is_active() && !stopped && !self.is_full(shared)
     }
 
     pub(super) fn is_full(&self, shared: &Shared) -> bool {

@@ -12,6 +12,7 @@ mod outcome;
 mod ready;
 mod restore;
 mod slots;
+mod standing;
 mod tally;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -26,7 +27,8 @@ use self::lanes::{LaneId, Lanes};
 use self::outbox::Outbox;
 use self::ready::Ready;
 use self::restore::Restoring;
-use self::slots::{SlotId, Slots, Step};
+use self::slots::{SlotId, SlotRef, Slots, Step};
+use self::standing::Standing;
 use self::tally::Dead;
 use super::{CallId, Notice, PartitionStats, Shared};
 use crate::ledger::{Command, Lease};
@@ -58,6 +60,9 @@ pub(super) struct Shard {
 
     cut: Cut,
     commands: VecDeque<(u64, Command)>,
+    /// Running messages that the first command waits for.
+    awaited: Vec<SlotRef>,
+    standing: Standing,
     outboxes: Vec<Outbox>,
 }
 
@@ -90,6 +95,8 @@ impl Shard {
             halting: Vec::new(),
             cut: Cut::default(),
             commands: VecDeque::new(),
+            awaited: Vec::new(),
+            standing: Standing::default(),
             outboxes: Vec::new(),
         }
     }
@@ -153,7 +160,9 @@ impl Shard {
         if self.broken.is_some() {
             return true;
         }
-        let nothing_to_try = if self.halting.is_empty() {
+        let nothing_to_try = if self.standing.is_paused() {
+            true
+        } else if self.halting.is_empty() {
             let read = self.inflow.is_exhausted() || self.is_full(shared);
             read && self.ready.is_empty() && self.timers.is_empty()
         } else {
@@ -184,6 +193,7 @@ impl Shard {
             oldest_entry: self.slots.origins.earliest(),
             uncopied: self.outboxes.iter().map(Outbox::len).sum(),
             halted: !self.halting.is_empty(),
+            held: self.standing.is_paused(),
             full: self.inflow.reported_full,
             broken: self.broken.clone(),
         }

@@ -49,8 +49,9 @@ impl Shard {
         let pause_is_free = !slot.tried || !circuit.succeeded_since(slot.failed);
         slot.failed = circuit.failed(slot.failed, key, now);
         slot.tried = true;
+        let held_since = |from| self.standing.paused_since(from, now);
         let Verdict { decision, policy } =
-            history::judge(slot.entry(), error, now, circuit, decide);
+            history::judge(slot.entry(), error, now, circuit, held_since, decide);
         let Decision { class, reason, action } = decision;
 
         shared.counts.failed += 1;

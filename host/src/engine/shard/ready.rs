@@ -62,7 +62,7 @@ impl Shard {
 
     pub fn may_start(&self, shared: &Shared) -> bool {
         let any = !self.ready.is_empty() || !self.inflow.unseen.is_empty();
-        any && self.is_active() && self.cut.allows_calls(shared)
+        any && self.is_active() && !self.standing.is_paused() && self.cut.allows_calls(shared)
     }
 
     /// Starts a call, and says whether it is a retry.

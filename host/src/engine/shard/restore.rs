@@ -10,7 +10,7 @@ use super::slots::{Place, Slot, SlotId, Step};
 use super::tally::Second;
 use super::{Orphan, Shard};
 use crate::engine::{Notice, Shared};
-use crate::ledger::{Command, Entry, FormatError, Key, Record, State};
+use crate::ledger::{Command, Entry, FormatError, Key, Record, State, Status};
 use crate::model::Millis;
 
 /// The live records so far. Entries are already on the shelf, and in no lane's line yet.
@@ -28,6 +28,7 @@ impl Shard {
             let outcome = match key {
                 Key::Entry(seq) => self.read_entry(seq, value, shared),
                 Key::Command(id) => self.read_command(id, value),
+                Key::Status => self.read_status(value),
             };
             if let Err(error) = outcome {
                 self.break_down(format!("ledger record {key} cannot be read: {error}"), shared);
@@ -39,6 +40,15 @@ impl Shard {
         self.commands.retain(|(other, _)| *other != id);
         if let Some(value) = value {
             self.commands.push_back((id, Command::decode(&value)?));
+        }
+        Ok(())
+    }
+
+    fn read_status(&mut self, value: Option<Bytes>) -> Result<(), FormatError> {
+        // Later on, it is only this lease's own write.
+        if self.restoring.is_some() {
+            let status = value.map(|value| Status::decode(&value)).transpose()?;
+            self.standing.status = status.unwrap_or_default();
         }
         Ok(())
     }
@@ -120,5 +130,8 @@ impl Shard {
         restoring.uncopied.into_values().for_each(|pending| self.post(pending));
         let (partition, entries) = (Arc::clone(&self.partition), self.slots.len());
         shared.notices.push(Notice::Restored { partition, entries });
+        if self.standing.is_paused() {
+            self.announce_pause(shared);
+        }
     }
 }

@@ -3,6 +3,7 @@
 mod checkpoints;
 mod dead_letters;
 mod figures;
+mod operators;
 mod pauses;
 mod rig;
 mod scheduling;

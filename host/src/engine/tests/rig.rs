@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use crate::broker::{Event, Intake, Pace};
 use crate::engine::{Call, Effects, Engine, MemoryShelf, Notice, Settings};
-use crate::ledger::{Command, Entry, Key, Lease, Order, Record, State, Target};
+use crate::ledger::{Command, Entry, Key, Lease, Order, Record, State, Status, Target};
 use crate::model::{
     Action, Decision, Error, Failure, Message, Millis, Partition, Parts, Then, Verdict,
 };
@@ -232,6 +232,10 @@ impl Rig {
             format!("{}:{state}", name(&entry.message))
         };
         self.entries().map(describe).collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn status(&self) -> Status {
+        Status::decode(&self.ledger[&Key::Status]).unwrap()
     }
 
     pub fn target(&self, wanted: &str) -> Vec<Target> {
