@@ -22,6 +22,8 @@ pub mod offline;
 #[doc(hidden)]
 pub mod policy;
 mod runtime;
+#[doc(hidden)]
+pub mod triage;
 
 pub use config::{Config, ConfigError};
 pub use handler::Handler;

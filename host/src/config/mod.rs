@@ -141,6 +141,15 @@ pub enum Destination {
     Exchange { exchange: String, routing_key: Option<String> },
 }
 
+impl std::fmt::Display for Destination {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Named(name) => f.write_str(name),
+            Self::Exchange { exchange, .. } => write!(f, "the exchange {exchange}"),
+        }
+    }
+}
+
 impl Destination {
     /// The topic, queue or file, if it is one.
     pub fn name(&self) -> Option<&String> {

@@ -96,6 +96,7 @@ fn mistakes_name_their_cause_and_line() {
         ("\"orders\"", "\"orders\", \"orders.billing.dlq\"", 6, "would be read again"),
         ("\"orders\"", &long, 6, "shorten `name`"),
         ("/customer/id", "customer.id", 7, "starts with a slash"),
+        ("fetch.min.bytes = 1024", "enable.auto.commit = true", 8, "passes unfinished"),
         ("${PASSWORD}", "${OTHER}", 8, "OTHER is not set"),
         ("https://localhost", "localhost:80", 11, "expected a URL"),
         ("https://localhost", "http://localhost:99999", 11, "expected a URL"),

@@ -24,6 +24,16 @@ impl HttpHandler {
     pub fn new(config: &HttpConfig, timeout: Duration) -> Result<Self> {
         Client::new(config, timeout).map(Self)
     }
+
+    /// Host and port, without any credential.
+    pub fn address(&self) -> &str {
+        self.0.address()
+    }
+
+    /// Connects and sends nothing.
+    pub async fn probe(&self) -> Result<&str, Error> {
+        self.0.probe().await.map(|()| self.address())
+    }
 }
 
 impl Handler for HttpHandler {
