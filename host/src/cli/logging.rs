@@ -18,10 +18,10 @@ pub struct Options {
     #[arg(long = "log-format", id = "log_format", value_name = "FORMAT", default_value = "text")]
     #[arg(global = true, env = "RETAKE_LOG_FORMAT", help_heading = "Global options")]
     pub format: Format,
-    /// The least that is logged: off, error, warn, info, debug or trace
-    #[arg(long = "log-level", id = "log_level", value_name = "LEVEL", default_value = "info")]
+    /// The least that is logged: off, error, warn, info (the default), debug or trace
+    #[arg(long = "log-level", id = "log_level", value_name = "LEVEL")]
     #[arg(global = true, env = "RETAKE_LOG_LEVEL", help_heading = "Global options")]
-    level: LevelFilter,
+    level: Option<LevelFilter>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -31,11 +31,11 @@ pub enum Format {
 }
 
 impl Options {
-    pub fn install(&self) {
+    pub fn install(&self, usual: LevelFilter) {
+        let level = self.level.unwrap_or(usual);
         // Below warnings, client libraries log whole frames, credentials included.
-        let filter = Targets::new()
-            .with_default(self.level.min(LevelFilter::WARN))
-            .with_target("retake", self.level);
+        let filter =
+            Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("retake", level);
         let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
         let layer = tracing_subscriber::fmt::layer()
             .with_writer(std::io::stderr)

@@ -1,16 +1,27 @@
 //! The command line. Each command parses, calls the library, and prints.
 
+mod check;
+mod confirm;
+mod control;
+mod demo;
+mod dlq;
+mod eject;
 mod logging;
 pub mod output;
 mod policy;
+mod run;
+mod status;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
 
-use crate::config::ConfigError;
+use crate::broker;
+use crate::config::{Config, ConfigError};
+use crate::triage::Triage;
 
 const AFTER_HELP: &str = "Start with:\n  retake demo\n\n\
     Exit status: 0 for success, 1 for a failed check or run, 2 for bad usage or config.";
@@ -31,6 +42,37 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Watch a retry, a dead letter, a policy swap and a redrive, with no broker to set up
+    #[command(after_help = "Example:\n  retake demo")]
+    Demo(demo::Demo),
+    /// Consume the sources and call the HTTP handler, until SIGTERM or SIGINT
+    #[command(after_help = "Example:\n  retake run -c billing.toml --log-format json")]
+    Run(run::Run),
+    /// Check the config, the policy, the handler's address and the broker, and change nothing
+    #[command(after_help = "Example:\n  retake check -c billing.toml")]
+    Check(check::Check),
+    /// Show each source's backlog, ledger and pause, and each host's policy
+    #[command(after_help = "Example:\n  retake status --json")]
+    Status(status::Status),
+    /// Look into dead letters, and redrive or discard them
+    #[command(subcommand, after_help = "Example:\n  retake dlq stats")]
+    Dlq(Box<dlq::Dlq>),
+    /// Stop calling the handler, on every host and across restarts
+    #[command(after_help = "Example:\n  retake pause --source orders")]
+    Pause(control::Sources),
+    /// End a pause
+    #[command(after_help = "Example:\n  retake resume")]
+    Resume(control::Sources),
+    /// Run waiting retries without their delay
+    #[command(after_help = "Example:\n  retake retry-now --key customer-17")]
+    RetryNow(control::RetryNow),
+    /// Erase a key's waiting, parked and dead messages without handling any
+    #[command(after_help = "Example:\n  retake purge --key customer-17")]
+    Purge(control::Purge),
+    /// Hand every message in the ledger to another system, to stop using retake
+    #[command(after_help = "Example:\n  retake eject --to orders.leftover")]
+    Eject(eject::Eject),
+
     /// Write, build and inspect policies
     #[command(subcommand, after_help = "Example:\n  retake policy new payments")]
     Policy(policy::Command),
@@ -44,7 +86,9 @@ pub struct Usage(pub String);
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    cli.logs.install();
+    // The demo tells its own story.
+    let quiet = matches!(cli.command, Command::Demo(_));
+    cli.logs.install(if quiet { LevelFilter::ERROR } else { LevelFilter::INFO });
     let format = cli.logs.format;
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(cli));
@@ -54,7 +98,7 @@ pub fn main() -> ExitCode {
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err(_) if output::reader_has_left() => ExitCode::SUCCESS,
+        Err(error) if output::reader_has_left(&error) => ExitCode::SUCCESS,
         Err(error) => {
             format.report(&error);
             let misuse = error.is::<ConfigError>()
@@ -66,8 +110,24 @@ pub fn main() -> ExitCode {
 }
 
 async fn dispatch(Cli { config, command, .. }: Cli) -> Result<()> {
-    let _ = config;
     match command {
+        Command::Demo(demo) => demo.run(&config).await,
+        Command::Run(run) => run.run(Config::load(config)?).await,
+        Command::Check(check) => check.run(Config::load(config)?).await,
+        Command::Status(status) => status.run(triage(&config)?).await,
+        Command::Dlq(dlq) => dlq.run(&config).await,
+        Command::Pause(sources) => sources.pause(triage(&config)?).await,
+        Command::Resume(sources) => sources.resume(triage(&config)?).await,
+        Command::RetryNow(retry) => retry.run(triage(&config)?).await,
+        Command::Purge(purge) => purge.run(triage(&config)?).await,
+        Command::Eject(eject) => eject.run(triage(&config)?).await,
+
         Command::Policy(command) => policy::run(command),
     }
+}
+
+fn triage(config: &Path) -> Result<Triage> {
+    let config = Config::load(config)?;
+    let broker = broker::open(&config)?;
+    Ok(Triage::new(config, broker))
 }

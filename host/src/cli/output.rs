@@ -7,6 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
 
+use crate::model::time::{format_duration, format_moment};
+use crate::model::{Millis, clip};
+
 static READER_HAS_LEFT: AtomicBool = AtomicBool::new(false);
 
 /// Standard output. Unlike `println!`, it ends a command quietly when its pipe is closed.
@@ -17,8 +20,11 @@ pub fn stdout() -> Out {
     Out(BufWriter::with_capacity(64 << 10, io::stdout()))
 }
 
-pub(super) fn reader_has_left() -> bool {
+/// Whether `error` is only stdout's closed pipe, and not a broker's or the command's own verdict.
+pub(super) fn reader_has_left(error: &anyhow::Error) -> bool {
+    let cause = error.root_cause();
     READER_HAS_LEFT.load(Ordering::Relaxed)
+        && (cause.is::<io::Error>() || cause.is::<serde_json::Error>())
 }
 
 fn watch(error: &io::Error) {
@@ -42,20 +48,21 @@ impl Out {
         writeln!(self)
     }
 
-    /// Writes aligned columns, and makes each cell inert.
+    /// Writes columns, aligned to fit the first rows, and makes each cell inert.
     pub fn table<const N: usize>(
         &mut self,
         head: [&str; N],
-        rows: impl Iterator<Item = [String; N]> + Clone,
+        mut rows: impl Iterator<Item = [String; N]>,
     ) -> io::Result<()> {
-        let lines = std::iter::once(head.map(str::to_owned)).chain(rows);
+        let first: Vec<_> =
+            std::iter::once(head.map(str::to_owned)).chain(rows.by_ref().take(1000)).collect();
         let mut widths = [0; N];
-        for line in lines.clone() {
-            for (width, cell) in widths.iter_mut().zip(&line) {
+        for line in &first {
+            for (width, cell) in widths.iter_mut().zip(line) {
                 *width = inert(cell).chars().count().clamp(*width, 200);
             }
         }
-        for line in lines {
+        for line in first.into_iter().chain(rows) {
             let cells = line.iter().zip(widths);
             let cells: Vec<_> = cells.map(|(cell, to)| format!("{:to$}", inert(cell))).collect();
             writeln!(self, "{}", cells.join("  ").trim_end())?;
@@ -86,6 +93,24 @@ pub fn inert(text: &str) -> Cow<'_, str> {
 /// Like [`inert`], but it keeps the line breaks.
 pub fn inert_lines(text: &str) -> String {
     text.lines().map(inert).collect::<Vec<_>>().join("\n")
+}
+
+/// As "1 letter" or "2 letters".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// About `max` bytes of `text`, with an ellipsis if there is more.
+pub fn shorten(text: &str, max: usize) -> String {
+    if text.len() > max { format!("{}…", clip(text, max)) } else { text.to_owned() }
+}
+
+pub fn to_the_second(at: Millis) -> String {
+    format_moment(at - at % 1000)
+}
+
+pub fn ago(at: Millis) -> String {
+    format!("{} ago", format_duration(crate::triage::now().saturating_sub(at) / 1000 * 1000))
 }
 
 #[cfg(test)]
