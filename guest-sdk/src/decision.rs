@@ -38,6 +38,7 @@ pub enum Action {
 }
 
 /// What the later messages of a dead letter's key do.
+// In the contract's order: a variant's position is what the host gets.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Then {

@@ -6,11 +6,12 @@ use serde::de::DeserializeOwned;
 
 pub use self::bindings::exports::retake::policy::guest::Guest;
 pub use self::bindings::retake::policy::{host, types};
-use crate::{Action, Decision, Failure, Policy, Then, settings, time};
+use crate::{Decision, Failure, Policy, settings};
 
 pub mod bindings {
     wit_bindgen::generate!({
         path: "wit",
+        skip: ["decide"],
         pub_export_macro: true,
         export_macro_name: "__export_world",
         default_bindings_module: "::retake_sdk::__private::bindings",
@@ -41,16 +42,14 @@ macro_rules! __export {
                 fn configure(json: String) -> ::core::result::Result<Vec<String>, types::SettingsError> {
                     sdk::configure($decider, &json)
                 }
-
-                fn decide(facts: types::Facts) -> types::Decision {
-                    sdk::decide(facts)
-                }
             }
 
             #[cfg(target_arch = "wasm32")]
             sdk::bindings::__export_world!(Exported);
+            #[cfg(target_arch = "wasm32")]
+            $crate::__export_decide!();
             // Natively nothing is exported, and the policy would count as dead code.
-            let _ = <Exported as sdk::Guest>::decide;
+            let _ = <Exported as sdk::Guest>::configure;
         };
     };
 }
@@ -126,22 +125,6 @@ pub fn configure<S>(
     Ok(settings::take_routes())
 }
 
-pub fn decide(facts: types::Facts) -> types::Decision {
-    let policy = POLICY.get().expect("not configured");
-    let Decision { class, reason, action } = policy(&Failure::from_host(facts));
-    let action = match action {
-        Action::Retry(delay) => types::Action::Retry(time::to_millis(delay)),
-        Action::Pause(delay) => types::Action::Pause(time::to_millis(delay)),
-        Action::Discard => types::Action::Discard,
-        Action::DeadLetter { route, then } => {
-            let then = match then {
-                Then::Park => types::Then::Park,
-                Then::Continue => types::Then::Continue,
-                Then::Supersede => types::Then::Supersede,
-                Then::Halt => types::Then::Halt,
-            };
-            types::Action::DeadLetter(types::DeadLetter { route, then })
-        }
-    };
-    types::Decision { class, reason, action }
+pub fn decide(facts: types::Facts) -> Decision {
+    POLICY.get().expect("not configured")(&Failure::from_host(facts))
 }

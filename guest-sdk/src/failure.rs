@@ -40,15 +40,21 @@ use crate::millis;
 #[derive(Debug, Clone)]
 pub struct Failure {
     pub(crate) facts: types::Facts,
-    /// Whether a host supplies the cells below. In a test they start out empty.
+    /// Whether a host supplies the details. In a test they start out empty.
     pub(crate) hosted: bool,
-    pub(crate) type_name: OnceCell<String>,
-    pub(crate) message: OnceCell<String>,
-    pub(crate) history: OnceCell<Vec<PastError>>,
-    pub(crate) source: OnceCell<String>,
-    pub(crate) key: OnceCell<Option<Vec<u8>>>,
-    pub(crate) headers: OnceCell<Vec<(String, Vec<u8>)>>,
-    pub(crate) body: OnceCell<Vec<u8>>,
+    /// Boxed, so that a decision which reads none has none to set up and free.
+    pub(crate) details: OnceCell<Box<Details>>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Details {
+    pub type_name: OnceCell<String>,
+    pub message: OnceCell<String>,
+    pub history: OnceCell<Vec<PastError>>,
+    pub source: OnceCell<String>,
+    pub key: OnceCell<Option<Vec<u8>>>,
+    pub headers: OnceCell<Vec<(String, Vec<u8>)>>,
+    pub body: OnceCell<Vec<u8>>,
 }
 
 /// How a call failed.
@@ -114,17 +120,11 @@ pub struct Health {
 
 impl Failure {
     pub(crate) fn from_host(facts: types::Facts) -> Self {
-        Self {
-            facts,
-            hosted: true,
-            type_name: OnceCell::new(),
-            message: OnceCell::new(),
-            history: OnceCell::new(),
-            source: OnceCell::new(),
-            key: OnceCell::new(),
-            headers: OnceCell::new(),
-            body: OnceCell::new(),
-        }
+        Self { facts, hosted: true, details: OnceCell::new() }
+    }
+
+    fn details(&self) -> &Details {
+        self.details.get_or_init(Box::default)
     }
 
     fn fetch<'a, T: Default>(&self, cell: &'a OnceCell<T>, from_host: fn() -> T) -> &'a T {
@@ -143,12 +143,12 @@ impl Failure {
 
     /// The error's Rust type, its RFC 9457 `type`, or a name that the handler chose; may be empty.
     pub fn type_name(&self) -> &str {
-        self.fetch::<String>(&self.type_name, host::error_type)
+        self.fetch::<String>(&self.details().type_name, host::error_type)
     }
 
     /// The error's text.
     pub fn message(&self) -> &str {
-        self.fetch::<String>(&self.message, host::error_message)
+        self.fetch::<String>(&self.details().message, host::error_message)
     }
 
     /// The least that the handler asks to wait.
@@ -183,7 +183,7 @@ impl Failure {
 
     /// The latest failures of this message before this one, oldest first.
     pub fn history(&self) -> &[PastError] {
-        self.fetch::<Vec<_>>(&self.history, || {
+        self.fetch::<Vec<_>>(&self.details().history, || {
             let convert = |past: types::PastError| PastError {
                 attempt: past.attempt,
                 ago: millis(past.ago),
@@ -210,17 +210,17 @@ impl Failure {
 
     /// The topic or queue.
     pub fn source(&self) -> &str {
-        self.fetch::<String>(&self.source, host::source)
+        self.fetch::<String>(&self.details().source, host::source)
     }
 
     /// The key that orders the message.
     pub fn key(&self) -> Option<&[u8]> {
-        self.fetch(&self.key, host::key).as_deref()
+        self.fetch(&self.details().key, host::key).as_deref()
     }
 
     /// Every header, in order, repeats included.
     pub fn headers(&self) -> &[(String, Vec<u8>)] {
-        self.fetch::<Vec<_>>(&self.headers, host::headers)
+        self.fetch::<Vec<_>>(&self.details().headers, host::headers)
     }
 
     /// The value of the last header with exactly this name, if it is text.
@@ -231,7 +231,7 @@ impl Failure {
 
     /// The message's body.
     pub fn body(&self) -> &[u8] {
-        self.fetch::<Vec<_>>(&self.body, host::body)
+        self.fetch::<Vec<_>>(&self.details().body, host::body)
     }
 
     /// The body, parsed as JSON. The body may be the very reason for the failure: do not unwrap.

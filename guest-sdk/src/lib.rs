@@ -29,6 +29,7 @@
 //! | leave the other cases to the default policy | [`standard()`], [`Standard`] |
 //! | write to the host's log | [`info!`] |
 
+mod abi;
 mod backoff;
 mod classify;
 mod decision;
@@ -112,6 +113,7 @@ pub mod prelude {
 /// What the macros expand to.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::abi::{kind, lower};
     pub use crate::export::*;
     pub use crate::log::log;
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::export::types;
-use crate::failure::KINDS;
+use crate::failure::{Details, KINDS};
 use crate::time::to_millis;
 use crate::{Failure, Health, Kind, PastError};
 
@@ -59,6 +59,12 @@ impl Failure {
         self
     }
 
+    fn detail(mut self, change: impl FnOnce(&mut Details)) -> Self {
+        let mut details = self.details.take().unwrap_or_default();
+        change(&mut details);
+        Self { details: details.into(), ..self }
+    }
+
     /// Makes this the attempt after `earlier`, which joins the history.
     pub fn after(self, earlier: &Self) -> Self {
         let mut history = earlier.history().to_vec();
@@ -70,7 +76,8 @@ impl Failure {
             type_name: earlier.type_name().into(),
             message: earlier.message().into(),
         });
-        Self { history: history.into(), ..self }.with_attempt(earlier.attempt().saturating_add(1))
+        self.detail(|details| details.history = history.into())
+            .with_attempt(earlier.attempt().saturating_add(1))
     }
 
     /// As if the handler had marked the error permanent.
@@ -80,12 +87,12 @@ impl Failure {
 
     /// Sets [`Failure::type_name`].
     pub fn with_type(self, name: &str) -> Self {
-        Self { type_name: name.to_owned().into(), ..self }
+        self.detail(|details| details.type_name = name.to_owned().into())
     }
 
     /// Sets [`Failure::message`].
     pub fn with_message(self, text: &str) -> Self {
-        Self { message: text.to_owned().into(), ..self }
+        self.detail(|details| details.message = text.to_owned().into())
     }
 
     /// Sets [`Failure::retry_after`].
@@ -133,23 +140,23 @@ impl Failure {
 
     /// Sets [`Failure::source`].
     pub fn with_source(self, source: &str) -> Self {
-        Self { source: source.to_owned().into(), ..self }
+        self.detail(|details| details.source = source.to_owned().into())
     }
 
     /// Sets [`Failure::key`].
     pub fn with_key(self, key: impl Into<Vec<u8>>) -> Self {
-        Self { key: Some(key.into()).into(), ..self }
+        self.detail(|details| details.key = Some(key.into()).into())
     }
 
     /// Adds a header.
     pub fn with_header(self, name: &str, value: impl Into<Vec<u8>>) -> Self {
         let mut headers = self.headers().to_vec();
         headers.push((name.into(), value.into()));
-        Self { headers: headers.into(), ..self }
+        self.detail(|details| details.headers = headers.into())
     }
 
     /// Sets [`Failure::body`].
     pub fn with_body(self, body: impl Into<Vec<u8>>) -> Self {
-        Self { body: body.into().into(), ..self }
+        self.detail(|details| details.body = body.into().into())
     }
 }

@@ -36,8 +36,12 @@ pub const fn days(count: u64) -> Duration {
     hours(count.saturating_mul(24))
 }
 
+/// Saturates without 128-bit arithmetic, which wasm does in software.
 pub(crate) fn to_millis(duration: Duration) -> u64 {
-    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+    match duration.as_secs() {
+        secs if secs < u64::MAX / 1000 => secs * 1000 + u64::from(duration.subsec_millis()),
+        _ => u64::MAX,
+    }
 }
 
 /// A setting that is a length of time, such as `"250ms"`, `"1.5s"`, `"1h 30m"` or `"2d"`.

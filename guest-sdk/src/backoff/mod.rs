@@ -167,6 +167,9 @@ impl Backoff {
     fn scheduled(&self, retries: u32) -> u64 {
         match &self.growth {
             Growth::Step(step) => self.initial.saturating_add(step.saturating_mul(retries.into())),
+            Growth::Factor(2.0) if retries < self.initial.leading_zeros() => {
+                self.initial << retries
+            }
             // The cast saturates. The nudge keeps 1000 x 1.15 from truncating to 1149.
             Growth::Factor(factor) => {
                 let growth = factor.powi(i32::try_from(retries).unwrap_or(i32::MAX));

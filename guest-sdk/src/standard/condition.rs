@@ -1,6 +1,5 @@
 //! A rule's `when`.
 
-use std::cell::OnceCell;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::RangeInclusive;
@@ -20,21 +19,19 @@ pub(super) struct When {
     kind: AnyOf<Kind>,
     #[serde(rename = "type")]
     pub type_name: AnyOf<Pattern>,
-    message: AnyOf<Phrase>,
+    pub message: AnyOf<Phrase>,
     pub source: AnyOf<Pattern>,
     pub header: Headers,
 }
 
 impl When {
-    /// `lowered` holds the error's text in lower case, for all rules to share. The numbers come
+    /// Tests all but `message`, which the index does for every rule at once. The numbers come
     /// first, because each text costs a call to the host.
-    pub fn matches(&self, failure: &Failure, lowered: &OnceCell<String>) -> bool {
-        let message = || lowered.get_or_init(|| failure.message().to_lowercase());
+    pub fn holds_but_for_message(&self, failure: &Failure) -> bool {
         self.status.allows(|range| failure.status().is_some_and(|status| range.0.contains(&status)))
             && self.kind.allows(|kind| *kind == failure.kind())
             && self.type_name.allows(|pattern| pattern.matches(failure.type_name()))
             && self.source.allows(|pattern| pattern.matches(failure.source()))
-            && self.message.allows(|phrase| message().contains(phrase.0.as_str()))
             && self.header.0.iter().all(|(name, patterns)| {
                 failure.header(name).is_some_and(|value| patterns.allows(|p| p.matches(value)))
             })
@@ -143,7 +140,7 @@ impl TryFrom<String> for Statuses {
 /// Text to be found anywhere, in any letter case.
 #[derive(Debug, Deserialize)]
 #[serde(from = "String")]
-struct Phrase(String);
+pub(super) struct Phrase(pub String);
 
 impl From<String> for Phrase {
     fn from(text: String) -> Self {

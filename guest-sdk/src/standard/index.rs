@@ -1,16 +1,19 @@
 //! Finds the first matching rule without trying them all.
 //!
-//! Each rule is filed under the exact values of one of its conditions. A failure is then tested
+//! Each rule is filed under the phrases or exact values of one condition. A failure is then tested
 //! only against the rules filed under its own values, and those that could not be filed.
 
-use std::cell::OnceCell;
-
 use super::condition::{AnyOf, Pattern, When};
+use super::phrases::Phrases;
 use super::rule::Rule;
 use crate::Failure;
 
 #[derive(Debug, Default)]
-pub(super) struct Index(Vec<Shelf>);
+pub(super) struct Index {
+    shelves: Vec<Shelf>,
+    /// The contents of the shelf for `Field::Message`, tagged with their rules' positions.
+    phrases: Phrases,
+}
 
 #[derive(Debug)]
 struct Shelf {
@@ -23,6 +26,7 @@ struct Shelf {
 
 #[derive(Debug, PartialEq)]
 enum Field {
+    Message,
     Type,
     Header(String),
     Status,
@@ -42,16 +46,28 @@ impl Index {
             shelves[at].entries.extend(hashes.into_iter().map(|hash| (hash, position)));
         }
         shelves.iter_mut().for_each(|shelf| shelf.entries.sort_unstable());
-        Self(shelves)
+        let phrases = rules.iter().enumerate().flat_map(|(position, rule)| {
+            rule.when.message.0.iter().map(move |phrase| (phrase.0.as_str(), position))
+        });
+        Self { shelves, phrases: Phrases::new(phrases) }
     }
 
     pub fn first_match<'a>(&self, rules: &'a [Rule], failure: &Failure) -> Option<&'a Rule> {
-        let (mut best, lowered) = (rules.len(), OnceCell::new());
-        for Shelf { field, first, entries } in &self.0 {
+        let mut best = rules.len();
+        let holds = |position: usize| rules[position].when.holds_but_for_message(failure);
+        for Shelf { field, first, entries } in &self.shelves {
             if *first > best {
                 break;
             }
             let value = match field {
+                Field::Message => {
+                    self.phrases.find(&failure.message().to_lowercase(), |position| {
+                        if position < best && holds(position) {
+                            best = position;
+                        }
+                    });
+                    None
+                }
                 Field::Type => Some(hash(failure.type_name())),
                 Field::Header(name) => failure.header(name).map(hash),
                 Field::Status => failure.status().map(u32::from),
@@ -62,7 +78,7 @@ impl Index {
             best = entries[entries.partition_point(|entry| entry.0 < value)..]
                 .iter()
                 .take_while(|&&(filed, position)| filed == value && position < best)
-                .find(|entry| rules[entry.1].when.matches(failure, &lowered))
+                .find(|entry| holds(entry.1))
                 .map_or(best, |entry| entry.1);
         }
         rules.get(best)
@@ -71,6 +87,9 @@ impl Index {
 
 /// The condition most likely to tell this rule from the others, and the values that it accepts.
 fn filing(when: &When) -> (Field, Vec<u32>) {
+    if !when.message.0.is_empty() {
+        return (Field::Message, Vec::new());
+    }
     let header = || {
         let mut headers = when.header.0.iter();
         headers.find_map(|(name, values)| Some((Field::Header(name.clone()), exact(values)?)))

@@ -3,6 +3,7 @@
 mod condition;
 mod index;
 mod outage;
+mod phrases;
 mod rule;
 #[cfg(test)]
 mod tests;
@@ -15,7 +16,7 @@ use self::index::Index;
 use self::outage::Outage;
 use self::rule::Rule;
 use crate::backoff::table::Table;
-use crate::{Backoff, Decision, Failure, Kind, Policy, Route, Then, dead_letter, pause};
+use crate::{Action, Backoff, Decision, Failure, Kind, Policy, Route, Then, dead_letter, pause};
 
 /// What `standard` decides with its default settings: pause in an outage, retry a transient failure
 /// with [`Backoff::default`], and dead-letter the rest.
@@ -97,11 +98,15 @@ impl Standard {
     /// assert_eq!(decision.action(), &Action::DeadLetter { route: None, then: Halt });
     /// ```
     pub fn decide_then(&self, failure: &Failure, then: Then) -> Decision {
-        let (decision, chosen) = match self.index.first_match(&self.rules, failure) {
-            Some(rule) => (rule.decide(failure), rule.defaults.then),
-            None => (self.defaults.decide(failure), self.defaults.then),
+        let (mut decision, defaults) = match self.index.first_match(&self.rules, failure) {
+            Some(rule) => (rule.decide(failure), &rule.defaults),
+            None => (self.defaults.decide(failure), &self.defaults),
         };
-        decision.then(chosen.unwrap_or(then))
+        if let Action::DeadLetter { route, then: successors } = &mut decision.action {
+            *route = defaults.route.as_ref().map(String::from);
+            *successors = defaults.then.unwrap_or(then);
+        }
+        decision
     }
 }
 
@@ -117,16 +122,9 @@ impl Defaults {
             let class = if failure.kind() == Kind::Connect { "unreachable" } else { "outage" };
             pause(class, self.outage.delay(failure))
         } else if failure.is_transient() {
-            self.routed(self.backoff.decide(failure))
+            self.backoff.decide(failure)
         } else {
-            self.routed(dead_letter("permanent").because("another try cannot succeed"))
-        }
-    }
-
-    fn routed(&self, decision: Decision) -> Decision {
-        match &self.route {
-            Some(route) => decision.to(route),
-            None => decision,
+            dead_letter("permanent").because("another try cannot succeed")
         }
     }
 }

@@ -109,12 +109,12 @@ impl Written {
 impl Rule {
     pub fn decide(&self, failure: &Failure) -> Decision {
         let class = self.class.as_str();
-        let decision = self.defaults.routed(match self.action {
+        let decision = match self.action {
             Verb::Retry => self.defaults.backoff.decide(failure).with_class(class),
             Verb::Pause => pause(class, self.defaults.outage.delay(failure)),
             Verb::DeadLetter => dead_letter(class),
             Verb::Discard => discard(class),
-        });
+        };
         match &self.reason {
             Some(reason) => decision.because(reason),
             None => decision,

@@ -1,7 +1,6 @@
-use std::cell::OnceCell;
-
 use serde_json::{Value, json};
 
+use super::Rule;
 use crate::prelude::*;
 use crate::settings;
 
@@ -110,7 +109,7 @@ fn a_rule_inherits_what_it_leaves_out() {
 #[test]
 fn the_index_finds_the_rule_that_a_scan_finds() {
     let mut random = fastrand::Rng::with_seed(2);
-    let words = ["a", "b", "ab", "c"];
+    let words = ["a", "b", "c", "", "ab", "aab", "abab", "baa", "aabaaab", "cabaabc"];
     for _ in 0..200 {
         let rules = (0..random.usize(..30)).map(|_| {
             let mut text = || random.choice([json!("a"), json!("a*"), json!(["b", "c"])]).unwrap();
@@ -125,7 +124,10 @@ fn the_index_finds_the_rule_that_a_scan_finds() {
             let failure = Failure::http(random.choice([400, 404, 500, 503]).unwrap());
             let [a, b, c, d] = [(); 4].map(|()| random.choice(words).unwrap());
             let failure = failure.with_type(a).with_source(b).with_message(c).with_header("h", d);
-            let scanned = rules.iter().find(|rule| rule.when.matches(&failure, &OnceCell::new()));
+            let scanned = rules.iter().find(|Rule { when, .. }| {
+                let mut phrases = when.message.0.iter();
+                when.holds_but_for_message(&failure) && phrases.all(|phrase| c.contains(&phrase.0))
+            });
             let indexed = index.first_match(&rules, &failure);
             assert_eq!(indexed.map(std::ptr::from_ref), scanned.map(std::ptr::from_ref));
         }

@@ -36,6 +36,7 @@ pub(super) fn facts(failure: &Failure<'_>) -> types::Facts {
 }
 
 /// Checks everything in a policy's answer. `routes` are those that it may name.
+#[inline(always)]
 pub(super) fn decision(answer: types::Decision, routes: &[String]) -> Result<Decision, Fault> {
     let types::Decision { class, mut reason, action } = answer;
     label("class", &class)?;
@@ -77,7 +78,9 @@ fn dead_letter(letter: types::DeadLetter, routes: &[String]) -> Result<Action, F
 /// Checks a text that goes into metrics, headers and log lines as it is.
 pub(super) fn label(what: &'static str, text: &str) -> Result<(), Fault> {
     within(what, text, limits::LABEL)?;
-    if text.is_empty() || text.contains(|c: char| c.is_control() || c == '"' || c == '\\') {
+    if text.is_empty()
+        || text.contains(|c: char| matches!(c, ..' ' | '"' | '\\' | '\x7f'..='\u{9f}'))
+    {
         return Err(Fault::BadLabel(what));
     }
     Ok(())

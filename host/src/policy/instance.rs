@@ -45,6 +45,7 @@ impl Instance {
     }
 
     /// Replaces `report` with that of this call.
+    #[inline(always)]
     pub fn decide(
         &mut self,
         failure: &Failure<'_>,
@@ -65,6 +66,7 @@ impl Instance {
 }
 
 /// Enters the policy with fresh allowances.
+#[inline(always)]
 fn call<T>(
     store: &mut Store<Host>,
     fuel: u64,

@@ -108,17 +108,11 @@ impl Policy {
     /// Never fails: after a fault the decision is to dead-letter and park, and the report says why.
     pub fn decide(&mut self, failure: &Failure<'_>) -> Verdict {
         let used = self.used;
-        let mut answer = self.ask(failure);
-        if answer.is_err() && used {
-            // What earlier calls left behind, such as a leak, must not condemn this message.
-            answer = self.ask(failure);
-        }
-        self.report.fault = answer.as_ref().err().cloned();
-        let decision = answer.unwrap_or_else(|fault| Decision {
-            class: ERROR_CLASS.into(),
-            reason: format!("the policy {fault}"),
-            action: Action::DeadLetter { route: None, then: Then::Park },
-        });
+        self.report.fault = None;
+        let decision = match self.ask(failure) {
+            Ok(decision) => decision,
+            Err(fault) => self.recover(failure, fault, used),
+        };
         Verdict { decision, policy: Arc::clone(&self.label) }
     }
 
@@ -132,20 +126,39 @@ impl Policy {
         (self.instance, self.used) = (None, false);
     }
 
+    #[inline(always)]
     fn ask(&mut self, failure: &Failure<'_>) -> Result<Decision, Fault> {
         let instance = match &mut self.instance {
             Some(instance) => instance,
             empty => {
                 self.report = Report::default();
-                let mut instance = Instance::new(&self.module.compiled)?;
-                instance.configure(&self.settings)?.map_err(|why| Fault::Trap(why.to_string()))?;
-                empty.insert(instance)
+                empty.insert(configured(&self.module, &self.settings)?)
             }
         };
         self.used = true;
-        let answer = instance.decide(failure, &mut self.report);
-        answer
-            .and_then(|answer| contract::decision(answer, &self.routes))
-            .inspect_err(|_| self.reset())
+        contract::decision(instance.decide(failure, &mut self.report)?, &self.routes)
     }
+
+    /// `used` is whether the instance at fault had decided before.
+    #[cold]
+    fn recover(&mut self, failure: &Failure<'_>, fault: Fault, used: bool) -> Decision {
+        self.reset();
+        if used {
+            // What earlier calls left behind, such as a leak, must not condemn this message.
+            return self.decide(failure).decision;
+        }
+        Decision {
+            class: ERROR_CLASS.into(),
+            reason: format!("the policy {}", self.report.fault.insert(fault)),
+            action: Action::DeadLetter { route: None, then: Then::Park },
+        }
+    }
+}
+
+/// A further instance, for settings that the module has accepted once.
+#[cold]
+fn configured(module: &Module, settings: &str) -> Result<Instance, Fault> {
+    let mut instance = Instance::new(&module.compiled)?;
+    instance.configure(settings)?.map_err(|why| Fault::Trap(why.to_string()))?;
+    Ok(instance)
 }

@@ -17,6 +17,7 @@ macro_rules! sources {
 }
 
 const SOURCES: &[(&str, &str)] = sources![
+    "src/abi.rs",
     "src/backoff/mod.rs",
     "src/backoff/table.rs",
     "src/classify.rs",
@@ -32,6 +33,7 @@ const SOURCES: &[(&str, &str)] = sources![
     "src/standard/index.rs",
     "src/standard/mod.rs",
     "src/standard/outage.rs",
+    "src/standard/phrases.rs",
     "src/standard/rule.rs",
     "src/time.rs",
     "wit/policy.wit",
