@@ -7,6 +7,7 @@ mod cache;
 pub mod cli;
 #[doc(hidden)]
 pub mod config;
+mod console;
 #[doc(hidden)]
 pub mod engine;
 #[doc(hidden)]

@@ -2,6 +2,7 @@
 
 mod check;
 mod confirm;
+mod console;
 mod control;
 mod demo;
 mod dlq;
@@ -57,6 +58,9 @@ enum Command {
     /// Look into dead letters, and redrive or discard them
     #[command(subcommand, after_help = "Example:\n  retake dlq stats")]
     Dlq(Box<dlq::Dlq>),
+    /// Serve a web page for looking into dead letters, and redriving, editing or discarding them
+    #[command(after_help = "Example:\n  retake console --port 9465")]
+    Console(console::Console),
     /// Stop calling the handler, on every host and across restarts
     #[command(after_help = "Example:\n  retake pause --source orders")]
     Pause(control::Sources),
@@ -116,6 +120,7 @@ async fn dispatch(Cli { config, command, .. }: Cli) -> Result<()> {
         Command::Check(check) => check.run(Config::load(config)?).await,
         Command::Status(status) => status.run(triage(&config)?).await,
         Command::Dlq(dlq) => dlq.run(&config).await,
+        Command::Console(console) => console.run(triage(&config)?).await,
         Command::Pause(sources) => sources.pause(triage(&config)?).await,
         Command::Resume(sources) => sources.resume(triage(&config)?).await,
         Command::RetryNow(retry) => retry.run(triage(&config)?).await,

@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
 
+use crate::model::Millis;
+pub use crate::model::shorten;
 use crate::model::time::{format_duration, format_moment};
-use crate::model::{Millis, clip};
 
 static READER_HAS_LEFT: AtomicBool = AtomicBool::new(false);
 
@@ -98,11 +99,6 @@ pub fn inert_lines(text: &str) -> String {
 /// As "1 letter" or "2 letters".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// About `max` bytes of `text`, with an ellipsis if there is more.
-pub fn shorten(text: &str, max: usize) -> String {
-    if text.len() > max { format!("{}…", clip(text, max)) } else { text.to_owned() }
 }
 
 pub fn to_the_second(at: Millis) -> String {

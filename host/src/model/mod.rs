@@ -23,3 +23,8 @@ pub fn clip(text: &str, max: usize) -> &str {
 pub fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
 }
+
+/// About `max` bytes of `text`, with an ellipsis if there is more.
+pub fn shorten(text: &str, max: usize) -> String {
+    if text.len() > max { format!("{}…", clip(text, max)) } else { text.to_owned() }
+}

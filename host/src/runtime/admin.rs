@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use axum::Router;
@@ -13,12 +13,16 @@ use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tracing::info;
+use tokio::time::sleep;
+use tracing::{debug, info};
 
 use super::letter::INSTANCE;
+use crate::broker::Broker;
 use crate::config::Config;
-use crate::observe::{Metrics, Observer};
+use crate::model::Partition;
+use crate::observe::{Event, Metrics, Observer};
 
+const LAG_EVERY: Duration = Duration::from_secs(10);
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Dropping it stops everything at once.
@@ -49,6 +53,47 @@ impl Admin {
         drop(self.running);
         self.posting.join_next().await;
         self.serving.shutdown().await;
+    }
+}
+
+/// Asks the broker for the lag of this host's partitions, until the result is dropped.
+pub(super) fn follow_lag(
+    config: &Config,
+    broker: &Arc<dyn Broker>,
+    observer: &Observer,
+) -> Option<JoinSet<()>> {
+    let (metrics, sources) = (Arc::clone(observer.metrics()?), config.source.names.clone());
+    let (mut task, broker, observer) = (JoinSet::new(), Arc::clone(broker), observer.clone());
+    task.spawn(async move {
+        let (mut asked_for, mut asked_at) = (None, Instant::now());
+        loop {
+            sleep(Duration::from_millis(500)).await;
+            // After a rebalance it asks at once, or two hosts would count the same partition.
+            let stale =
+                |owned: &_| asked_for.as_ref() != Some(owned) || asked_at.elapsed() > LAG_EVERY;
+            if let Some(owned) = metrics.owned().filter(stale) {
+                report_lag(&sources, &owned, &*broker, &observer).await;
+                (asked_for, asked_at) = (Some(owned), Instant::now());
+            }
+        }
+    });
+    Some(task)
+}
+
+async fn report_lag(
+    sources: &[String],
+    owned: &[Arc<Partition>],
+    broker: &dyn Broker,
+    observer: &Observer,
+) {
+    let lags = if owned.is_empty() { Ok(Vec::new()) } else { broker.backlog(owned).await };
+    let lags = lags.unwrap_or_else(|error| {
+        debug!(error = format!("{error:#}"), "the lag is unknown");
+        vec![None; owned.len()]
+    });
+    for source in sources {
+        let own = owned.iter().zip(&lags).filter(|(partition, _)| partition.source == *source);
+        observer.emit(Event::Lag { source, messages: own.map(|(_, &lag)| lag).sum() });
     }
 }
 

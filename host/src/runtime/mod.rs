@@ -127,6 +127,7 @@ impl Consumer {
         // Both run as tasks, which a `JoinSet` aborts if this future is dropped.
         let (mut consuming, mut driving) = (JoinSet::new(), JoinSet::new());
         let _reloading = hangup.map(|hangup| reload_on(hangup, &policy));
+        let _lag = admin::follow_lag(&config, &broker, &observer);
         let source = Arc::clone(&broker);
         consuming.spawn(async move { source.consume(link).await });
         let driver = Driver {

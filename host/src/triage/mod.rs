@@ -6,6 +6,7 @@
 mod apply;
 mod cause;
 mod control;
+mod digest;
 mod eject;
 mod filter;
 mod letters;
@@ -24,13 +25,14 @@ use anyhow::{Result, bail};
 pub use apply::{Pacing, Progress, Stop};
 pub use cause::Group;
 pub use control::{Delivery, Purge};
+pub use digest::Digest;
 pub use eject::Ejection;
 pub use filter::{Filter, StatusRange};
 pub use letters::Listing;
 pub use plan::{Plan, Selection, Verb};
 pub use status::{HostStatus, Overview, SourceStatus};
 pub use survey::{Counts, Queued};
-pub use view::{Detail, ErrorView, Summary, Text};
+pub use view::{Detail, ErrorView, FailureView, Moment, Summary, Text};
 
 use crate::broker::Broker;
 use crate::config::Config;
@@ -46,6 +48,10 @@ pub struct Triage {
 impl Triage {
     pub fn new(config: Config, broker: Arc<dyn Broker>) -> Self {
         Self { config: Arc::new(config), broker }
+    }
+
+    pub fn consumer(&self) -> &str {
+        &self.config.name
     }
 
     /// The partitions of `source`, or of every source.

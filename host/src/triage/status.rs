@@ -59,24 +59,30 @@ impl Triage {
         let scope = self.scope(None).await?;
         let (ledgers, backlogs) =
             tokio::try_join!(self.outline(&scope), self.broker.backlog(&scope))?;
+        Ok(Overview::of(&ledgers, backlogs))
+    }
+}
+
+impl Overview {
+    /// `backlogs` has one for each ledger.
+    pub(super) fn of<T>(ledgers: &[Ledger<T>], backlogs: Vec<Option<u64>>) -> Self {
         let mut backlogs = backlogs.into_iter();
         let by_source = ledgers.chunk_by(|a, b| a.partition.source == b.partition.source);
         let sources = by_source.map(|ledgers| {
             let known: Vec<_> = backlogs.by_ref().take(ledgers.len()).collect();
             source_status(ledgers, known.into_iter().sum())
         });
-        Ok(Overview { sources: sources.collect(), hosts: hosts(&ledgers) })
+        Self { sources: sources.collect(), hosts: hosts(ledgers) }
     }
 }
 
-fn source_status(ledgers: &[Ledger<()>], backlog: Option<u64>) -> SourceStatus {
+fn source_status<T>(ledgers: &[Ledger<T>], backlog: Option<u64>) -> SourceStatus {
     let rows = || ledgers.iter().flat_map(|ledger| &ledger.rows);
     let owned = || ledgers.iter().filter(|ledger| ledger.owner().is_some());
-    let those = |test: fn(&Ledger<()>) -> bool| {
+    let those = |test: fn(&Ledger<T>) -> bool| {
         ledgers.iter().filter(|ledger| test(ledger)).map(|ledger| ledger.partition.index).collect()
     };
-    let broken =
-        |ledger: &Ledger<()>| Some((ledger.partition.index, ledger.status.broken.clone()?));
+    let broken = |ledger: &Ledger<T>| Some((ledger.partition.index, ledger.status.broken.clone()?));
     SourceStatus {
         source: ledgers[0].partition.source.clone(),
         partitions: ledgers.len(),
@@ -95,7 +101,7 @@ fn source_status(ledgers: &[Ledger<()>], backlog: Option<u64>) -> SourceStatus {
     }
 }
 
-fn hosts(ledgers: &[Ledger<()>]) -> Vec<HostStatus> {
+fn hosts<T>(ledgers: &[Ledger<T>]) -> Vec<HostStatus> {
     let mut hosts = BTreeMap::new();
     for (ledger, owner) in ledgers.iter().filter_map(|ledger| Some((ledger, ledger.owner()?))) {
         let host = hosts.entry(owner).or_insert_with(|| HostStatus {

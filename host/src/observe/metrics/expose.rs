@@ -230,8 +230,7 @@ const PARTITION_STATES: [&str; 6] = ["broken", "restoring", "halted", "full", "p
 
 /// The first of [`PARTITION_STATES`] that holds.
 fn partition_state(each: &PartitionStats) -> &'static str {
-    let paused = false;
-    let holds = [each.broken.is_some(), !each.restored, each.halted, each.full, paused];
+    let holds = [each.broken.is_some(), !each.restored, each.halted, each.full, each.held];
     PARTITION_STATES[holds.iter().position(|&holds| holds).unwrap_or(holds.len())]
 }
 

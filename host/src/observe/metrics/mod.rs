@@ -9,7 +9,7 @@ mod latency;
 mod tests;
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use latency::Latency;
@@ -17,7 +17,7 @@ pub use latency::Latency;
 use super::Event;
 use crate::config::Config;
 use crate::engine::{Notice, Stats};
-use crate::model::{Action, Decision, Failure};
+use crate::model::{Action, Decision, Failure, Partition};
 use crate::policy::{PolicyEvent, limits};
 
 /// An engine that has not reported for this long is stuck. It reports once a second.
@@ -122,6 +122,13 @@ impl Metrics {
 
     pub(super) fn record(&self, event: Event<'_>) {
         self.lock().record(event);
+    }
+
+    /// The partitions that this host owned at the last tick, once it has been ready.
+    pub fn owned(&self) -> Option<Vec<Arc<Partition>>> {
+        let state = self.lock();
+        let owned = state.stats.partitions.iter().map(|each| Arc::clone(&each.partition));
+        (state.phase != Phase::Starting).then(|| owned.collect())
     }
 
     /// Fails only when a restart could help, which it cannot in a pause or a broker's outage.
