@@ -1,0 +1,96 @@
+//! What the tests are written with. They block; whatever is async runs on [`runtime`].
+
+mod checker;
+pub mod kafka;
+pub mod load;
+mod local;
+mod process;
+mod rig;
+mod service;
+mod site;
+
+use std::fmt::Debug;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub use checker::{Doubt, check};
+pub use process::Host;
+pub use rig::Rig;
+pub use service::{Call, Reply, Service};
+pub use site::{Kind, Msg, Site, msgs};
+use tokio::runtime::Runtime;
+
+/// How long any one wait may take, on a machine that is doing much else.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Makes a test of each `fn(Kind)` for every broker, or with `real:` for all but the local one.
+macro_rules! on_brokers {
+    (real: $($test:ident),+ $(,)?) => {
+        mod kafka {
+            $(#[test] #[ignore = "needs Kafka"]
+            fn $test() { super::$test($crate::support::Kind::Kafka) })+
+        }
+    };
+    ($($test:ident),+ $(,)?) => {
+        mod local {
+            $(#[test] fn $test() { super::$test($crate::support::Kind::Local) })+
+        }
+        on_brokers!(real: $($test),+);
+    };
+}
+
+pub fn runtime() -> &'static Runtime {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+    &RUNTIME
+}
+
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    let timed = async { tokio::time::timeout(PATIENCE, future).await };
+    runtime().block_on(timed).expect("it did not finish in time")
+}
+
+/// Waits until `look` gives `wanted`.
+#[track_caller]
+pub fn wait_for<T: PartialEq<W> + Debug, W: Debug>(wanted: W, mut look: impl FnMut() -> T) {
+    let (began, mut pause) = (Instant::now(), Duration::from_millis(5));
+    loop {
+        let found = look();
+        if found == wanted {
+            return;
+        }
+        assert!(began.elapsed() < PATIENCE, "waited for {wanted:?}, and still have {found:?}");
+        std::thread::sleep(pause);
+        pause = (pause * 3 / 2).min(Duration::from_millis(200));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(holds: impl FnMut() -> bool) {
+    wait_for(true, holds);
+}
+
+/// A name that no other test uses, so that tests can share a broker.
+pub fn unique(prefix: &str) -> String {
+    format!("{prefix}-{:010x}", fastrand::u64(..1 << 40))
+}
+
+/// The first of nine free ports. They are below those that the system hands out, so a server can
+/// stop and come back; a tenth stays bound, to keep other tests away.
+pub fn free_ports() -> u16 {
+    loop {
+        let first = fastrand::u16(2000..3200) * 10;
+        let bind = |port| TcpListener::bind(("127.0.0.1", port));
+        let Ok(claim) = bind(first + 9) else { continue };
+        if (first..first + 9).all(|port| bind(port).is_ok()) {
+            std::mem::forget(claim);
+            return first;
+        }
+    }
+}
+
+/// A path from the repository's root.
+pub fn repository(path: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "..", path].iter().collect()
+}
