@@ -23,6 +23,8 @@ pub struct Effects {
 pub struct Call {
     pub id: CallId,
     pub message: Message,
+    /// The last host died during this call. Do not make it: answer with a `crash` error.
+    pub crashed: bool,
 }
 
 /// Unique among the calls that are running.
@@ -101,6 +103,11 @@ pub enum Notice {
     Resumed {
         source: String,
         after: Millis,
+    },
+    /// Owners have died in a row just after taking over, so calls are stored before they are made.
+    Wary {
+        partition: Arc<Partition>,
+        crashes: u32,
     },
     /// The dead-letter budget is spent, or has recovered.
     Throttled(bool),

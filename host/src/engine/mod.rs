@@ -41,6 +41,8 @@ pub struct Engine {
     /// Leases whose last checkpoint is under way.
     closing: Vec<(Lease, Arc<Partition>)>,
     running: usize,
+    /// The one running call is a suspect's.
+    alone: bool,
     /// The shard that is served first.
     turn: usize,
     settled: bool,
@@ -75,6 +77,7 @@ impl Engine {
             orphans: Vec::new(),
             closing: Vec::new(),
             running: 0,
+            alone: false,
             turn: 0,
             settled: false,
             stopping: false,
@@ -109,7 +112,7 @@ impl Engine {
                 with(shards, lease, |shard| shard.break_down(reason, shared));
             }
             Event::Saved { lease } => {
-                with(shards, lease, Shard::saved);
+                with(shards, lease, |shard| shard.saved(now));
                 if let Some(partition) = self.closed(lease) {
                     self.shared.notices.push(Notice::Released { partition });
                 }
@@ -191,6 +194,7 @@ impl Engine {
     pub fn poll(&mut self, now: Millis, effects: &mut Effects) -> Option<Millis> {
         for shard in &mut self.shards {
             shard.wake_due(now);
+            shard.review_probation(&self.circuits[shard.circuit], now, &mut effects.calls);
             shard.obey(now, &mut self.circuits[shard.circuit], &mut self.shared);
         }
         let throttled_until = self.dispatch(now, &mut effects.calls);
@@ -270,7 +274,11 @@ impl Engine {
     fn retire(&mut self, at: usize, now: Millis) -> Arc<Partition> {
         let shard = self.shards.remove(at);
         let (partition, circuit) = (Arc::clone(&shard.partition), shard.circuit);
+        let unsent = shard.unsent_calls();
         self.orphans.extend(shard.dismantle(&mut self.shared));
+        for call in unsent {
+            self.end_call(call);
+        }
         if self.shards.iter().all(|other| other.circuit != circuit) {
             self.circuits[circuit].end_pause(now);
         }
@@ -285,7 +293,11 @@ impl Engine {
     /// Frees the call's place, and finds its shard if the lease still holds.
     fn end_call(&mut self, call: CallId) -> Option<usize> {
         self.running -= 1;
+        let was_alone = std::mem::take(&mut self.alone);
         if let Some(at) = find(&self.shards, call.lease) {
+            if was_alone {
+                self.shards[at].doubt();
+            }
             self.circuits[self.shards[at].circuit].end_call();
             return Some(at);
         }

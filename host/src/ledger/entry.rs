@@ -71,6 +71,18 @@ pub struct History {
     pub redriven_from: Option<Then>,
     /// An operator's fix, which the handler gets in place of the body.
     pub edited_body: Option<Bytes>,
+    pub suspicion: Suspicion,
+}
+
+/// Whether a message may be what kills the host or the handler's service.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Suspicion {
+    #[default]
+    None,
+    /// It was running when one of them died, so its next call runs alone.
+    Suspect,
+    /// That call has started. If a new owner finds this, the call killed the last one.
+    CalledAlone,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use checkpoint::{Checkpoint, Lease};
 pub use command::{Command, Order, Target};
-pub use entry::{Death, Entry, History, State};
+pub use entry::{Death, Entry, History, State, Suspicion};
 pub use status::{Owner, Status};
 
 /// The first byte of every stored value.

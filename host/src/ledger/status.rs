@@ -27,6 +27,8 @@ pub struct Status {
     pub full: bool,
     /// Why the owner cannot serve the partition.
     pub broken: Option<String>,
+    /// Owners in a row that have begun calling the handler and not outlived their first calls.
+    pub probations: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Millis, clip, time};
 
+const CUT_OFF: &str = "connection-lost";
+
 /// How a call failed. Ledger entries store the position of a variant: only append.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -131,6 +133,15 @@ impl Error {
     pub fn with_retry_after(mut self, delay: Duration) -> Self {
         self.retry_after = Some(time::millis(delay));
         self
+    }
+
+    /// The connection broke during a call, as it does when the handler's service dies.
+    pub(crate) fn cut_off(message: String) -> Self {
+        Self::new(ErrorKind::Error, message).with_type(CUT_OFF)
+    }
+
+    pub(crate) fn is_cut_off(&self) -> bool {
+        self.kind == ErrorKind::Error && self.type_name == CUT_OFF
     }
 
     /// Cuts the type name, message and trace to at most these many bytes.

@@ -162,6 +162,9 @@ fn engine(notice: &Notice) {
         Notice::Resumed { source, after } => {
             info!(source, after = %format_duration(*after), "resumed");
         }
+        Notice::Wary { partition, crashes } => {
+            warn!(%partition, crashes, "hosts keep dying here: going slowly, to find the cause");
+        }
         Notice::Throttled(true) => warn!("the dead-letter budget is spent, so intake has slowed"),
         Notice::Throttled(false) => info!("the dead-letter budget has recovered"),
     }

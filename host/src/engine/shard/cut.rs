@@ -100,8 +100,12 @@ impl Cut {
         self.unsaved < shared.settings.unsaved_limit
     }
 
+    pub fn is_in_doubt(&self) -> bool {
+        self.doubts > 0
+    }
+
     pub fn allows_calls(&self, shared: &Shared) -> bool {
-        self.gate.is_none() && self.doubts == 0 && self.has_room(shared)
+        self.gate.is_none() && !self.is_in_doubt() && self.has_room(shared)
     }
 
     pub fn is_saved(&self) -> bool {
@@ -126,7 +130,7 @@ impl Shard {
             return None;
         }
         let many = cut.admitted >= shared.settings.pace.checkpoint_after;
-        if many || cut.doubts > 0 || !cut.has_room(shared) {
+        if many || cut.doubts > 0 || self.probation.needs_checkpoint() || !cut.has_room(shared) {
             return Some(0);
         }
         let timed = [cut.trail.front(), cut.held.front()].into_iter().flatten();
@@ -148,6 +152,9 @@ impl Shard {
             return None;
         }
 
+        if last {
+            self.acquit();
+        }
         self.force(last, now, shared);
         let offset = self.advance(shared);
         let status = self.standing.record(last, now);
@@ -168,6 +175,7 @@ impl Shard {
         }
         cut.offset = offset;
         cut.saving = Some(deaths);
+        self.probation.checkpointed();
         Some(Checkpoint { lease: self.lease, records, cut: Some(offset), last })
     }
 
@@ -176,8 +184,13 @@ impl Shard {
         self.cut.doubts = 1 + u8::from(self.cut.saving.is_some());
     }
 
-    pub fn saved(&mut self) {
+    pub fn is_in_doubt(&self) -> bool {
+        self.cut.is_in_doubt() && self.restoring.is_none()
+    }
+
+    pub fn saved(&mut self, now: Millis) {
         let Some(deaths) = self.cut.saving.take() else { return };
+        self.probation.saved(now);
         self.cut.doubts = self.cut.doubts.saturating_sub(1);
         self.cut.gate.take_if(|gate| *gate < self.cut.offset);
         deaths.into_iter().for_each(|death| self.post(death));

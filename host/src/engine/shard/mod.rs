@@ -13,6 +13,7 @@ mod ready;
 mod restore;
 mod slots;
 mod standing;
+mod suspects;
 mod tally;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -29,6 +30,7 @@ use self::ready::Ready;
 use self::restore::Restoring;
 use self::slots::{SlotId, SlotRef, Slots, Step};
 use self::standing::Standing;
+use self::suspects::Probation;
 use self::tally::Dead;
 use super::{CallId, Notice, PartitionStats, Shared};
 use crate::ledger::{Command, Lease};
@@ -63,6 +65,7 @@ pub(super) struct Shard {
     /// Running messages that the first command waits for.
     awaited: Vec<SlotRef>,
     standing: Standing,
+    probation: Probation,
     outboxes: Vec<Outbox>,
 }
 
@@ -97,6 +100,7 @@ impl Shard {
             commands: VecDeque::new(),
             awaited: Vec::new(),
             standing: Standing::default(),
+            probation: Probation::default(),
             outboxes: Vec::new(),
         }
     }
@@ -114,6 +118,10 @@ impl Shard {
             self.broken = Some(reason.clone());
             shared.notices.push(Notice::Broken { partition: Arc::clone(&self.partition), reason });
         }
+    }
+
+    pub fn unsent_calls(&self) -> Vec<CallId> {
+        self.probation.unsent().map(|call| call.id).collect()
     }
 
     /// Gives back what it has on the shelf, and names the calls that are still running.
@@ -153,7 +161,10 @@ impl Shard {
         let deadline = self.releasing.filter(|&deadline| deadline > now);
         let retry = self.timers.first().map(|&(due, _)| due);
         let copy = self.next_copy();
-        [deadline, retry, copy, self.next_checkpoint(shared)].into_iter().flatten().min()
+        [deadline, retry, copy, self.probation.ends(), self.next_checkpoint(shared)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn is_drained(&self, shared: &Shared) -> bool {

@@ -24,7 +24,8 @@ impl Shard {
         }
         let mut slot = self.finish(id, shared);
         let entry = slot.entry();
-        if let Some(history) = &entry.history {
+        if let Some(history) = entry.history.as_ref().filter(|history| !history.failures.is_empty())
+        {
             let mut message = entry.message.clone();
             message.set_attempt(history.attempts.saturating_add(1));
             shared.notices.push(Notice::Recovered { message, at: now });
@@ -49,6 +50,8 @@ impl Shard {
         let pause_is_free = !slot.tried || !circuit.succeeded_since(slot.failed);
         slot.failed = circuit.failed(slot.failed, key, now);
         slot.tried = true;
+        self.weigh_failure(id, &error, circuit.health(now).failing_messages > 1);
+        let slot = &mut self.slots[id];
         let held_since = |from| self.standing.paused_since(from, now);
         let Verdict { decision, policy } =
             history::judge(slot.entry(), error, now, circuit, held_since, decide);
@@ -91,6 +94,7 @@ impl Shard {
             unreachable!("a call ends once, and its slot stays until then")
         };
         self.running -= 1;
+        self.probation.call_ended(started);
         self.lanes[lane].calls -= 1;
         (lane, started)
     }

@@ -14,6 +14,8 @@ use crate::model::Millis;
 pub(in crate::engine) struct Pick {
     pub first_attempts: bool,
     pub retries: bool,
+    /// Only a suspect, as the call will run alone.
+    pub suspect: bool,
 }
 
 /// Lanes whose head could run when they were queued.
@@ -25,12 +27,13 @@ pub(super) struct Ready {
     /// Heads that were parked. A large redrive must not hold up new messages, so retries, backlog
     /// and unseen messages take turns.
     backlog: VecDeque<LaneId>,
+    suspects: VecDeque<LaneId>,
     turn: usize,
 }
 
 impl Ready {
     pub fn is_empty(&self) -> bool {
-        self.retries.is_empty() && !self.has_first_attempts()
+        self.retries.is_empty() && self.suspects.is_empty() && !self.has_first_attempts()
     }
 
     pub fn has_first_attempts(&self) -> bool {
@@ -46,6 +49,7 @@ impl Shard {
             return;
         }
         match &self.slots[head] {
+            head if head.suspect => self.ready.suspects.push_back(id),
             head if head.tried => self.ready.retries.push_back(id),
             head if head.weight > 0 => self.ready.next.push_back(id),
             _ => self.ready.backlog.push_back(id),
@@ -62,13 +66,25 @@ impl Shard {
 
     pub fn may_start(&self, shared: &Shared) -> bool {
         let any = !self.ready.is_empty() || !self.inflow.unseen.is_empty();
-        any && self.is_active() && !self.standing.is_paused() && self.cut.allows_calls(shared)
+        any && self.is_active()
+            && !self.standing.is_paused()
+            && self.cut.allows_calls(shared)
+            && self.probation.allows_calls()
     }
 
     /// Starts a call, and says whether it is a retry.
-    pub fn start(&mut self, pick: Pick, tick: Tick, shared: &mut Shared) -> Option<(Call, bool)> {
-        let id =
-            if self.halting.is_empty() { self.pick(pick, shared) } else { self.pick_halting() }?;
+    pub fn start(
+        &mut self,
+        pick: Pick,
+        tick: Tick,
+        shared: &mut Shared,
+        calls: &mut Vec<Call>,
+    ) -> Option<bool> {
+        let id = match (pick.suspect, self.halting.is_empty()) {
+            (true, true) => self.pop(|ready| &mut ready.suspects),
+            (false, true) => self.pick(pick, shared),
+            (suspect, false) => self.pick_halting(suspect),
+        }?;
         let entry = self.load(id, shared)?;
         let history = entry.history.as_deref();
         let mut message = history::as_handled(&entry.message, history).into_owned();
@@ -78,7 +94,22 @@ impl Shard {
         slot.step = Step::Running(tick);
         self.lanes[slot.lane.expect("a ready message has a lane")].calls += 1;
         self.running += 1;
-        Some((Call { id: CallId { lease: self.lease, slot: id }, message }, slot.tried))
+        let is_retry = slot.tried;
+        let call = Call { id: CallId { lease: self.lease, slot: id }, message, crashed: false };
+        calls.extend(self.announce(call, pick.suspect, shared));
+        Some(is_retry)
+    }
+
+    /// The suspect that would run next.
+    pub fn next_suspect(&mut self) -> Option<SlotId> {
+        if !self.halting.is_empty() {
+            return self.pick_halting(true);
+        }
+        let id = self.pop(|ready| &mut ready.suspects)?;
+        let lane = self.slots[id].lane?;
+        self.lanes[lane].queued = true;
+        self.ready.suspects.push_front(lane);
+        Some(id)
     }
 
     fn runnable(&self, id: LaneId) -> Option<SlotId> {
@@ -104,8 +135,9 @@ impl Shard {
     }
 
     /// In a halt, only the keys of redriven halting letters run.
-    fn pick_halting(&self) -> Option<SlotId> {
-        self.halting.iter().find_map(|&id| self.runnable(self.slots[id].lane?))
+    fn pick_halting(&self, suspect: bool) -> Option<SlotId> {
+        let mut heads = self.halting.iter().filter_map(|&id| self.runnable(self.slots[id].lane?));
+        heads.find(|&head| self.slots[head].suspect == suspect)
     }
 
     fn pop(&mut self, queue: impl Fn(&mut Ready) -> &mut VecDeque<LaneId>) -> Option<SlotId> {

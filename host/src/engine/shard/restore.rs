@@ -10,7 +10,7 @@ use super::slots::{Place, Slot, SlotId, Step};
 use super::tally::Second;
 use super::{Orphan, Shard};
 use crate::engine::{Notice, Shared};
-use crate::ledger::{Command, Entry, FormatError, Key, Record, State, Status};
+use crate::ledger::{Command, Entry, FormatError, Key, Record, State, Status, Suspicion};
 use crate::model::Millis;
 
 /// The live records so far. Entries are already on the shelf, and in no lane's line yet.
@@ -89,6 +89,7 @@ impl Shard {
             then: entry.death().map(|death| death.then).or(redriven_from),
             tried: history.is_some_and(|history| history.first_failed_at != 0),
             stuck: history.is_some_and(|history| history.attempts > 0 || history.redrives > 0),
+            suspect: history.is_some_and(|history| history.suspicion != Suspicion::None),
             ..Slot::new(seq, Place::Shelf(shared.shelf.put(value)))
         });
         self.slots.store(id, Second::origin(&entry));

@@ -42,6 +42,8 @@ pub(super) struct Slot {
     pub tried: bool,
     /// It has spent an attempt, so its lane may be slow for any length of time.
     pub stuck: bool,
+    /// It may be what kills the process, so it runs alone.
+    pub suspect: bool,
     /// When it last failed on this host.
     pub failed: Tick,
     /// The cut has passed it.
@@ -69,6 +71,7 @@ impl Slot {
             then: None,
             tried: false,
             stuck: false,
+            suspect: false,
             failed: 0,
             stored: false,
             origin: Second::default(),

@@ -21,6 +21,10 @@ impl Standing {
         self.status.paused_at.is_some()
     }
 
+    pub fn set_probations(&mut self, count: u32) {
+        self.changed |= std::mem::replace(&mut self.status.probations, count) != count;
+    }
+
     /// How much of the time from `from` to `now` was in the latest pause or the one under way.
     pub fn paused_since(&self, from: Millis, now: Millis) -> Millis {
         let spans = [Some(self.status.last_pause), self.status.paused_at.map(|at| (at, now))];

@@ -7,3 +7,4 @@ mod operators;
 mod pauses;
 mod rig;
 mod scheduling;
+mod suspects;

@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use crate::broker::{Event, Intake, Pace};
 use crate::engine::{Call, Effects, Engine, MemoryShelf, Notice, Settings};
-use crate::ledger::{Command, Entry, Key, Lease, Order, Record, State, Status, Target};
+use crate::ledger::{Command, Entry, Key, Lease, Order, Owner, Record, State, Status, Target};
 use crate::model::{
     Action, Decision, Error, Failure, Message, Millis, Partition, Parts, Then, Verdict,
 };
@@ -126,6 +126,14 @@ impl Rig {
 
     pub fn crash(&mut self) {
         self.engine = Engine::new(self.settings.clone(), Box::<MemoryShelf>::default(), self.now);
+        self.calls.clear();
+        self.take_over();
+    }
+
+    /// Restarts as a live host does, which keeps a status record.
+    pub fn restart_as_host(&mut self) {
+        self.engine = Engine::new(self.settings.clone(), Box::<MemoryShelf>::default(), self.now);
+        self.engine.introduce(Owner { host: "host".into(), policy: "test@0".into() });
         self.calls.clear();
         self.take_over();
     }

@@ -211,7 +211,7 @@ async fn read(body: &mut Incoming, text: &mut Vec<u8>) -> bool {
 
 fn broken(cause: hyper::Error) -> Error {
     let message = format!("no valid answer from the handler: {}", Error::from(cause).message);
-    Error::new(ErrorKind::Error, message)
+    Error::cut_off(message)
 }
 
 fn connector(origin: &Uri, ca: Option<&Path>) -> anyhow::Result<HttpsConnector<HttpConnector>> {

@@ -72,7 +72,15 @@ impl Pool {
     pub fn start(&self, calls: &mut Vec<Call>) {
         if !calls.is_empty() {
             let mut state = self.0.lock();
-            state.queue.extend(calls.drain(..));
+            for call in calls.drain(..) {
+                if call.crashed {
+                    let error = Error::new(ErrorKind::Crash, "the host died during this call");
+                    state.outcomes.push(Outcome { call: call.id, result: Err(error) });
+                    self.0.finished.notify_one();
+                } else {
+                    state.queue.push_back(call);
+                }
+            }
             self.0.staff(state);
         }
     }
@@ -129,7 +137,7 @@ impl Shared {
 
 impl State {
     fn begin(&mut self, now: Instant) -> Option<(usize, Message)> {
-        let Call { id, message } = self.queue.pop_front()?;
+        let Call { id, message, .. } = self.queue.pop_front()?;
         Some((self.running.insert((Some(id), now)), message))
     }
 

@@ -10,7 +10,7 @@ async fn outcomes(pool: &Pool, bodies: &[&str]) -> Vec<Option<ErrorKind>> {
     let call = |(index, body): (usize, &&str)| {
         let parts = Parts { body: Some(body.as_bytes()), ..Parts::default() };
         let message = Message::new(&Partition::new("orders", 0), parts, []);
-        Call { id: CallId { lease: Lease(index as u64), slot: 0 }, message }
+        Call { id: CallId { lease: Lease(index as u64), slot: 0 }, message, crashed: false }
     };
     pool.start(&mut bodies.iter().enumerate().map(call).collect());
     let mut all = Vec::new();

@@ -1,0 +1,77 @@
+use super::rig::{Rig, dead, retry};
+use crate::engine::Notice;
+use crate::model::{Error, ErrorKind, Then};
+
+/// Runs until nothing is left, with a host that dies `fuse` milliseconds into any call of x1.
+/// Gives the number of deaths.
+fn survive(rig: &mut Rig, fuse: u64) -> usize {
+    let (mut deaths, mut lit) = (0, None);
+    rig.restart_as_host();
+    while !rig.engine.is_drained() {
+        assert!(deaths < 20, "the host is in a crash loop");
+        if rig.calls.iter().any(|call| call.crashed) {
+            let action =
+                if rig.calls[0].message.attempt() < 3 { retry(100) } else { dead(Then::Park) };
+            rig.fail_with("x1", Error::new(ErrorKind::Crash, ""), action, |_| ());
+        } else if rig.running().contains("x1") && rig.now >= *lit.get_or_insert(rig.now) + fuse {
+            (deaths, lit) = (deaths + 1, None);
+            rig.restart_as_host();
+        } else {
+            rig.succeed(&rig.running().replace("x1", ""));
+            rig.wait(50);
+        }
+    }
+    deaths
+}
+
+#[test]
+fn a_message_that_kills_the_host_is_dead_lettered_and_its_neighbours_are_not() {
+    for names in ["a1 b1 x1 c1 x2 a2", "a1 x1"] {
+        for fuse in [0, 500, 20_000] {
+            let mut rig = Rig::new(names);
+            let deaths = survive(&mut rig, fuse);
+            assert!(rig.ledger().starts_with("x1:dead"), "{}", rig.ledger());
+            assert_eq!((rig.copies.len(), deaths), (1, 6), "{names} with a fuse of {fuse}");
+        }
+    }
+}
+
+#[test]
+fn crashes_that_are_far_apart_or_clean_stops_raise_no_suspicion() {
+    let mut rig = Rig::new("");
+    for round in 0..10 {
+        rig.restart_as_host();
+        rig.publish("a1");
+        rig.succeed("a1");
+        if round < 5 {
+            rig.wait(2_500);
+        } else {
+            rig.engine.stop(rig.now);
+            rig.poll();
+        }
+    }
+    assert!(!rig.notices.iter().any(|notice| matches!(notice, Notice::Wary { .. })));
+    assert_eq!(rig.writes, 0);
+}
+
+#[test]
+fn calls_that_a_dying_service_cuts_off_twice_run_one_at_a_time() {
+    let mut rig = Rig::new("a1 x1 b1");
+    let cut_off = |rig: &mut Rig, name| {
+        rig.fail_with(name, Error::cut_off(String::new()), retry(100), |_| ())
+    };
+    for _ in 0..2 {
+        ["a1", "x1", "b1"].into_iter().for_each(|name| cut_off(&mut rig, name));
+        rig.wait(100);
+    }
+    rig.publish("c1");
+    assert_eq!(rig.running(), "a1");
+    rig.succeed("a1");
+    assert_eq!(rig.running(), "x1");
+    cut_off(&mut rig, "x1");
+    rig.succeed("b1");
+    rig.wait(100);
+    assert_eq!(rig.running(), "c1", "the suspect waits for the running call");
+    rig.succeed("c1");
+    assert_eq!(rig.running(), "x1");
+}
