@@ -5,6 +5,7 @@ pub mod kafka;
 pub mod load;
 mod local;
 mod process;
+pub mod rabbitmq;
 mod rig;
 mod service;
 mod site;
@@ -32,10 +33,18 @@ macro_rules! on_brokers {
             $(#[test] #[ignore = "needs Kafka"]
             fn $test() { super::$test($crate::support::Kind::Kafka) })+
         }
+        mod rabbitmq {
+            $(#[test] #[ignore = "needs RabbitMQ"]
+            fn $test() { super::$test($crate::support::Kind::RabbitMq) })+
+        }
     };
     ($($test:ident),+ $(,)?) => {
         mod local {
             $(#[test] fn $test() { super::$test($crate::support::Kind::Local) })+
+        }
+        mod rabbitmq_classic {
+            $(#[test] #[ignore = "needs RabbitMQ"]
+            fn $test() { super::$test($crate::support::Kind::RabbitMqClassic) })+
         }
         on_brokers!(real: $($test),+);
     };

@@ -2,11 +2,15 @@
 
 use super::kafka::Kafka;
 use super::local::Local;
+use super::rabbitmq::{Rabbit, shared_url};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Local,
     Kafka,
+    /// A quorum queue; of several, every other one is classic.
+    RabbitMq,
+    RabbitMqClassic,
 }
 
 impl Kind {
@@ -15,6 +19,8 @@ impl Kind {
         match self {
             Self::Local => Box::new(Local::new(width)),
             Self::Kafka => Box::new(Kafka::shared(width)),
+            Self::RabbitMq => Box::new(Rabbit::shared(width)),
+            Self::RabbitMqClassic => Box::new(Rabbit::of(&shared_url(), width, ["classic"; 2])),
         }
     }
 }

@@ -116,6 +116,6 @@ impl Reactor for Timers {
         &self,
         _: SocketAddr,
     ) -> impl Future<Output = io::Result<Socket>> + Send + 'static {
-        async { Err(io::ErrorKind::Unsupported.into()) }
+        std::future::ready(Err(io::ErrorKind::Unsupported.into()))
     }
 }

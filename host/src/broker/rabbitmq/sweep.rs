@@ -187,6 +187,9 @@ impl Sweeper {
         let sweep = async {
             self.complete(held).await;
             self.not_before = self.began;
+            if self.backoff > BEAT {
+                self.routine_at = self.began;
+            }
             self.consider(held);
             self.complete(held).await;
         };

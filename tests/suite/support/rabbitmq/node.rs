@@ -1,0 +1,66 @@
+//! A RabbitMQ of a test's own, which it may restart, starve or reconfigure.
+
+use std::path::Path;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::Rabbit;
+use crate::support::{free_ports, repository};
+
+/// Dropping it stops the node.
+pub struct Node {
+    pub url: String,
+    /// The node takes this one and the next two. The next six are free.
+    pub port: u16,
+    dir: TempDir,
+}
+
+impl Node {
+    pub fn start() -> Self {
+        Self::start_with(|_, _| {})
+    }
+
+    /// `prepare` gets the node's folder and port, and may write `extra.conf` or `advanced.config`.
+    pub fn start_with(prepare: impl FnOnce(&Path, u16)) -> Self {
+        let dir = TempDir::with_prefix("retake-rabbitmq-").unwrap();
+        let mut node = Self { url: String::new(), port: free_ports(), dir };
+        prepare(node.dir(), node.port);
+        node.url = node.run("start", &[&node.port.to_string()]).trim().into();
+        node
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn site(&self, width: usize) -> Box<Rabbit> {
+        Box::new(Rabbit::at(&self.url, width))
+    }
+
+    /// Runs `rabbitmqctl`.
+    #[track_caller]
+    pub fn ctl(&self, arguments: &[&str]) -> String {
+        self.run("ctl", arguments)
+    }
+
+    /// Runs one of the launcher's actions.
+    #[track_caller]
+    pub fn run(&self, action: &str, arguments: &[&str]) -> String {
+        let output = self.launcher(action).args(arguments).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    fn launcher(&self, action: &str) -> Command {
+        let mut command = Command::new(repository("tests/brokers/rabbitmq"));
+        command.arg(action).arg(self.dir());
+        command
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        _ = self.launcher("kill").status();
+    }
+}
