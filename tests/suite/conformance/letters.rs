@@ -8,6 +8,7 @@ on_brokers!(
     a_handoff_closes_once_its_route_has_it,
     a_broken_route_loses_nothing_and_reruns_nothing,
     our_headers_do_not_pile_up_over_many_redrives,
+    a_ledger_that_never_rests_can_be_listed,
 );
 
 fn a_dead_letter_is_the_original_with_the_failure_beside_it(kind: Kind) {
@@ -113,4 +114,15 @@ fn our_headers_do_not_pile_up_over_many_redrives(kind: Kind) {
     let letter = rig.dead_letters().pop().unwrap();
     letter.headers.iter().for_each(|(name, _)| assert!(letter.header(name).len() <= 8 << 10));
     assert_eq!(letter.header("retake-attempts"), "20");
+}
+
+fn a_ledger_that_never_rests_can_be_listed(kind: Kind) {
+    let rig = Rig::new(kind);
+    rig.configure("[policy.settings]\nmax_attempts = 1000000\nbackoff.max = '20ms'");
+    rig.service.answer(|call| if call.body == "A1" { 400 } else { 500 });
+    rig.produce("A1 B1");
+    let host = rig.start();
+    rig.wait_for_dead_letters("A1");
+    assert_eq!(rig.retake("dlq list --json").ok().lines().count(), 1);
+    host.stop();
 }

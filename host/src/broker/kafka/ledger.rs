@@ -132,19 +132,23 @@ type Scanned = Result<Vec<(u32, Record)>, Result<()>>;
 
 fn scan(reader: &Reader, mut unread: Vec<u32>, out: &mpsc::Sender<Scanned>) -> Result<()> {
     reader.settle(&unread, PATIENCE)?;
+    // Only an empty fetch reports an end, and a busy owner leaves none. So the scan also ends
+    // where the ledger does now, which is between two transactions.
+    let ends = bounds(&reader.consumer, &reader.topic, &unread, Offset::End)?;
+    let ends: foldhash::HashMap<_, _> = unread.iter().copied().zip(ends).collect();
     reader.follow(&unread)?;
     let (mut batch, mut bytes, mut idle) = (Vec::new(), 0, Duration::ZERO);
     while !unread.is_empty() {
         let wait = Duration::from_millis(100);
         match reader.next(wait)? {
-            Some(Item::Record(index, message)) => {
+            Some(Item::Record(index, message)) if (message.offset() as u64) < ends[&index] => {
                 let key = key_of(&message).with_context(|| {
                     format!("cannot read offset {} of {}/{index}", message.offset(), reader.topic)
                 })?;
                 (bytes, idle) = (bytes + message.payload_len(), Duration::ZERO);
                 batch.push((index, record(key, &message)));
             }
-            Some(Item::End(index)) => {
+            Some(Item::End(index) | Item::Record(index, _)) => {
                 if unread.extract_if(.., |other| *other == index).count() > 0 {
                     reader.unfollow(&[index])?;
                 }
