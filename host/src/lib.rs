@@ -16,6 +16,8 @@ pub mod handler;
 pub mod ledger;
 #[doc(hidden)]
 pub mod model;
+#[cfg(test)]
+mod mutate;
 #[doc(hidden)]
 pub mod observe;
 #[doc(hidden)]
@@ -23,6 +25,7 @@ pub mod offline;
 #[doc(hidden)]
 pub mod policy;
 mod runtime;
+mod secrets;
 #[doc(hidden)]
 pub mod triage;
 

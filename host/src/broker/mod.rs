@@ -64,6 +64,13 @@ pub trait Broker: Send + Sync {
         visit: &'a mut (dyn FnMut(&Arc<Partition>, Record) -> Result<()> + Send),
     ) -> BoxFuture<'a, Result<()>>;
 
+    /// Reads what any topic, queue or file holds now, in order, and leaves it there.
+    fn browse<'a>(
+        &'a self,
+        name: &'a str,
+        visit: &'a mut (dyn FnMut(Message) -> Result<()> + Send),
+    ) -> BoxFuture<'a, Result<()>>;
+
     /// Adds commands to a ledger, durably and in order, for its present or next owner.
     fn append<'a>(
         &'a self,
@@ -93,6 +100,8 @@ pub struct Letter {
     /// Added to the message's own headers, replacing any of the same name. The most needed come
     /// first: a broker that runs out of room may drop from the end.
     pub headers: Vec<(String, Vec<u8>)>,
+    /// The ledger entry that it is a copy of, if it is to go when that does.
+    pub seq: Option<u64>,
 }
 
 /// One line of `retake check`.

@@ -10,6 +10,7 @@ mod eject;
 mod logging;
 pub mod output;
 mod policy;
+mod progress;
 mod run;
 mod status;
 

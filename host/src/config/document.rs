@@ -49,6 +49,10 @@ impl Document {
         }
     }
 
+    pub(super) fn text(&self) -> &str {
+        self.text.expose()
+    }
+
     /// Parses the text, and hands its top level to `read`.
     pub(super) fn with_root<T>(
         &self,

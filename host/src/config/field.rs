@@ -20,9 +20,20 @@ pub(super) type Result<T> = std::result::Result<T, ConfigError>;
 /// Whether the values at and under `path` are kept out of errors.
 pub(super) fn is_secret(path: &str) -> bool {
     let path = path.to_ascii_lowercase();
-    ["url", "header", "properties", "webhook", "pass", "secret", "token", "auth", "credential"]
-        .iter()
-        .any(|word| path.contains(word))
+    [
+        "url",
+        "header",
+        "properties",
+        "webhook",
+        "pass",
+        "secret",
+        "token",
+        "auth",
+        "credential",
+        "salt",
+    ]
+    .iter()
+    .any(|word| path.contains(word))
 }
 
 /// One value of the file: a table, a list or a scalar.

@@ -10,14 +10,14 @@ use super::field::{Field, Result};
 use super::units::{parse_rate, parse_size};
 use super::{
     Config, ConfigError, HandlerConfig, HttpConfig, LedgerConfig, PolicyConfig, Secret, operations,
-    source,
+    record, source,
 };
 
 const TABLES: &[&str] =
-    &["name", "source", "handler", "policy", "routes", "ledger", "admin", "webhook"];
+    &["name", "source", "handler", "policy", "routes", "ledger", "record", "admin", "webhook"];
 const DAY: Duration = Duration::from_secs(86_400);
 
-fn process_environment(name: &str) -> Option<String> {
+pub(super) fn process_environment(name: &str) -> Option<String> {
     std::env::var(name).ok()
 }
 
@@ -52,10 +52,12 @@ impl Config {
                 ledger: root.optional("ledger", ledger)?.unwrap_or_default(),
                 admin: root.optional("admin", operations::admin)?,
                 webhook: root.optional("webhook", operations::webhook)?,
+                record: None,
                 document: document.clone(),
             };
             source::check_apart(&config, &root)?;
-            Ok(config)
+            let record = root.optional("record", |table| record::read(table, &config))?;
+            Ok(Self { record, ..config })
         })
     }
 }

@@ -6,6 +6,8 @@ mod load;
 mod mistake;
 mod operations;
 mod rabbitmq;
+mod record;
+mod settings;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -21,6 +23,8 @@ pub use document::Document;
 pub use mistake::ConfigError;
 pub use operations::WebhookConfig;
 pub use rabbitmq::{AmqpKey, RabbitConfig};
+pub use record::{RecordConfig, RecordTo};
+pub use settings::SettingsFile;
 
 use crate::model::{KeySource, Ordering};
 
@@ -40,6 +44,7 @@ pub struct Config {
     /// Where metrics and health are served.
     pub(crate) admin: Option<SocketAddr>,
     pub(crate) webhook: Option<WebhookConfig>,
+    pub(crate) record: Option<RecordConfig>,
     /// The text, for mistakes that are found later.
     pub(crate) document: Document,
 }
@@ -131,6 +136,14 @@ pub struct Route {
     pub to: Destination,
     /// Another system owns these dead letters once it has confirmed them.
     pub handoff: bool,
+    /// Its copies have this system's failure headers too.
+    pub headers: Option<Dialect>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    Spring,
+    Connect,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -210,10 +223,11 @@ impl Config {
         defined.cloned().unwrap_or_else(|| Route {
             to: Destination::Named(format!("{source}.{}.dlq", self.name)),
             handoff: false,
+            headers: None,
         })
     }
 
-    /// Every place that a dead letter can go.
+    /// Every place that a dead letter can go, and the recording's topic or queue.
     pub(crate) fn destinations(&self) -> Vec<Destination> {
         let defaults = self.source.names.iter().map(|source| self.route(source, None));
         let mut all = Vec::new();
@@ -221,6 +235,9 @@ impl Config {
             if !all.contains(&to) {
                 all.push(to);
             }
+        }
+        if let Some(RecordConfig { to: RecordTo::Broker(to), .. }) = &self.record {
+            all.push(to.clone());
         }
         all
     }

@@ -119,7 +119,7 @@ pub(super) fn key_source(
 }
 
 pub(super) fn destination(route: &Field<'_>) -> Result<Destination> {
-    route.only(&["queue", "exchange", "routing_key", "handoff"])?;
+    route.only(&["queue", "exchange", "routing_key", "handoff", "headers"])?;
     match (route.get("queue"), route.get("exchange"), route.get("routing_key")) {
         (Some(queue), None, None) => Ok(Destination::Named(name(&queue)?)),
         (None, Some(exchange), key) => Ok(Destination::Exchange {

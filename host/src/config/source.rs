@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::field::{Field, Result};
-use super::{BrokerConfig, Config, Destination, KafkaConfig, Route, Source, rabbitmq};
+use super::{BrokerConfig, Config, Destination, Dialect, KafkaConfig, Route, Source, rabbitmq};
 use crate::broker::kafka::refuse_property;
 use crate::model::{KeySource, Ordering};
 
@@ -118,13 +118,22 @@ pub(super) fn routes(table: &Field<'_>, source: &Source) -> Result<BTreeMap<Stri
         let to = if let BrokerConfig::RabbitMq(_) = source.broker {
             rabbitmq::destination(&route)?
         } else {
-            route.only(&["topic", "handoff"])?;
+            route.only(&["topic", "handoff", "headers"])?;
             Destination::Named(name(&route.require("topic", "topic = \"orders.review\"")?)?)
         };
         let handoff = route.optional("handoff", Field::flag)?.unwrap_or(false);
-        Ok((label.to_owned(), Route { to, handoff }))
+        let headers = route.optional("headers", |field| dialect(field, source))?;
+        Ok((label.to_owned(), Route { to, handoff, headers }))
     };
     table.entries()?.into_iter().map(route).collect()
+}
+
+fn dialect(field: &Field<'_>, source: &Source) -> Result<Dialect> {
+    let dialect = field.choice(&[("spring", Dialect::Spring), ("connect", Dialect::Connect)])?;
+    if dialect == Dialect::Spring && matches!(source.broker, BrokerConfig::Local { .. }) {
+        return Err(field.refuse("Spring's headers are binary, and a local route holds only text"));
+    }
+    Ok(dialect)
 }
 
 /// A name that is legal for a topic, a queue and a file alike.

@@ -1,7 +1,8 @@
 //! Shares the free calls between partitions.
 
 use super::shard::Pick;
-use super::{Call, Engine};
+use super::{Call, CallId, Engine};
+use crate::ledger::Entry;
 use crate::model::Millis;
 
 /// How many more calls may start in this round.
@@ -20,6 +21,12 @@ enum Round {
 }
 
 impl Engine {
+    /// What a running call is for, unless its lease has ended.
+    pub fn entry_of(&mut self, call: CallId) -> Option<&Entry> {
+        let at = super::find(&self.shards, call.lease)?;
+        Some(self.shards[at].running_entry(call.slot))
+    }
+
     /// Starts what may start. Gives the time at which a throttle lets more start.
     pub(super) fn dispatch(&mut self, now: Millis, calls: &mut Vec<Call>) -> Option<Millis> {
         let (rate, first_attempts) =

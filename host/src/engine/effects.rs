@@ -70,6 +70,10 @@ pub enum Notice {
         partition: Arc<Partition>,
         seq: u64,
     },
+    Imported {
+        partition: Arc<Partition>,
+        count: usize,
+    },
     Redriven {
         partition: Arc<Partition>,
         count: usize,

@@ -41,6 +41,10 @@ pub enum Order {
     Eject {
         through: u64,
     },
+    /// Adopts another system's dead letters, each an encoded [`Entry`] that has no place yet.
+    Import {
+        entries: Vec<Bytes>,
+    },
 }
 
 /// One death of one message: once it has been redriven, the same target matches nothing.

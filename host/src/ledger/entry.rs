@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::FormatError;
 use crate::model::{Attempt, Message, Millis, Partition, Then};
@@ -97,7 +98,24 @@ struct Head<'a> {
     history: Cow<'a, Option<Box<History>>>,
 }
 
+impl Death {
+    /// In place of a policy, for a letter that died in another system.
+    pub const IMPORT: &str = "import";
+
+    pub fn is_imported(&self) -> bool {
+        *self.policy == *Self::IMPORT
+    }
+}
+
 impl Entry {
+    /// The same for two entries only if they hold the same message. A publisher may reuse an id.
+    pub fn identity(&self) -> u128 {
+        let id = self.message.id();
+        let digest = Sha256::new_with_prefix(id.len().to_le_bytes()).chain_update(id);
+        let digest = digest.chain_update(self.message.body()).finalize();
+        u128::from_le_bytes(*digest.first_chunk().expect("it has 32 bytes"))
+    }
+
     pub fn encode(&self) -> Bytes {
         let (lengths, data) = self.message.packed();
         let head = Head {

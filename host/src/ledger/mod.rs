@@ -4,6 +4,8 @@ mod checkpoint;
 mod command;
 mod entry;
 mod status;
+#[cfg(test)]
+pub(crate) mod tests;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};

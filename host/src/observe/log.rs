@@ -88,7 +88,7 @@ impl Log {
             Event::Posted(Err(error)) => {
                 warn!(error = error.to_string(), "the webhook failed, and will be tried again");
             }
-            Event::Posted(Ok(())) | Event::Timed(_) | Event::Lag { .. } => {}
+            Event::Posted(Ok(())) | Event::Timed(_) | Event::Unrecorded(_) | Event::Lag { .. } => {}
             Event::Stopping => {
                 Quota::renew_all(self);
                 info!("stopping");
@@ -141,6 +141,7 @@ fn engine(notice: &Notice) {
         Notice::Superseded { partition, seq } => debug!(%partition, seq, "superseded"),
         Notice::Redriven { partition, count } => info!(%partition, count, "redriven"),
         Notice::Discarded { partition, count } => info!(%partition, count, "discarded by request"),
+        Notice::Imported { partition, count } => info!(%partition, count, "imported"),
         Notice::Erased { partition, count } => info!(%partition, count, "purged or ejected"),
         Notice::Held { partition, held: true } => {
             warn!(%partition, "paused by an operator, until `retake resume`");

@@ -24,6 +24,7 @@ use crate::broker::Finding;
 use crate::config::Config;
 use crate::engine::{Notice, Stats};
 use crate::model::{Error, Failure, Message, Millis, Verdict};
+use crate::offline::record::Recorder;
 use crate::policy::PolicyEvent;
 
 #[derive(Clone, Copy)]
@@ -54,6 +55,8 @@ pub enum Event<'a> {
     Tick(&'a Stats),
     /// With each tick.
     Timed(&'a Latency),
+    /// With each tick: the lines that the recording has dropped so far.
+    Unrecorded(u64),
     /// What this host's partitions have yet to read, if the broker can say.
     Lag {
         source: &'a str,
@@ -74,6 +77,7 @@ struct Sinks {
     reminder: Reminder,
     metrics: Option<Arc<Metrics>>,
     webhook: Option<Arc<Webhook>>,
+    recorder: Recorder,
 }
 
 impl Observer {
@@ -95,8 +99,13 @@ impl Observer {
         self.0.webhook.as_ref()
     }
 
+    pub fn recorder(&self) -> &Recorder {
+        &self.0.recorder
+    }
+
     pub fn emit(&self, event: Event<'_>) {
         self.0.log.write(event);
+        self.0.recorder.write(event);
         self.0.reminder.record(event);
         self.0.metrics.iter().for_each(|metrics| metrics.record(event));
         self.0.webhook.iter().for_each(|webhook| webhook.record(event));

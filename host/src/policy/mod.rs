@@ -24,6 +24,7 @@ mod watch;
 
 pub use event::PolicyEvent;
 pub use fault::{Fault, SettingsError};
+pub(crate) use files::stamp;
 pub use imports::{LogLevel, LogLine, Reads};
 pub use live::Live;
 pub use module::{Module, shipped};

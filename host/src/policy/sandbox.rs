@@ -91,6 +91,22 @@ impl Policy {
         Ok(Self { module, settings, routes, label, instance, used: false, report })
     }
 
+    /// The same module and settings, with an instance of its own.
+    #[must_use]
+    pub fn twin(&self) -> Self {
+        let (module, label) = (Arc::clone(&self.module), Arc::clone(&self.label));
+        let (settings, routes) = (self.settings.clone(), self.routes.clone());
+        Self {
+            module,
+            settings,
+            routes,
+            label,
+            instance: None,
+            used: false,
+            report: Report::default(),
+        }
+    }
+
     pub fn module(&self) -> &Arc<Module> {
         &self.module
     }

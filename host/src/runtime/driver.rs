@@ -14,13 +14,14 @@ use super::clock::Clock;
 use super::pool::{Outcome, Pool};
 use super::{Stop, letter};
 use crate::broker::{self, Broker, Intake, Request};
-use crate::config::Config;
+use crate::config::{Config, Route};
 use crate::engine::{Copies, Effects, Engine, Stats};
-use crate::ledger::{Lease, Owner};
+use crate::ledger::{Entry, Lease, Owner};
 use crate::model::Millis;
 use crate::model::time::millis;
 use crate::observe::{Event, Observer};
 use crate::policy;
+use crate::secrets::Secrets;
 
 /// The driver wakes at least this often, to report.
 const TICK: Millis = 1_000;
@@ -37,6 +38,7 @@ pub(super) struct Driver {
     pub pool: Pool,
     pub clock: Clock,
     pub observer: Observer,
+    pub secrets: Secrets,
     pub events: mpsc::Receiver<broker::Event>,
     pub intake: mpsc::Receiver<Intake>,
     pub requests: mpsc::UnboundedSender<Request>,
@@ -116,6 +118,7 @@ impl Driver {
                 next_tick = now + TICK;
                 let (host, policy) = (letter::INSTANCE.clone(), self.policy.label().to_string());
                 self.engine.introduce(Owner { host, policy });
+                self.observer.emit(Event::Unrecorded(self.observer.recorder().dropped()));
                 self.observer.emit(Event::Timed(&self.pool.latency()));
                 self.observer.emit(Event::Tick(&self.engine.stats(now)));
             }
@@ -152,12 +155,27 @@ impl Driver {
 
     fn settle(&mut self, Outcome { call, result }: Outcome, now: Millis) {
         match result {
-            Ok(()) => self.engine.succeeded(call, now),
-            Err(error) => self.engine.failed(call, error, now, |failure| {
-                let verdict = self.policy.decide(failure);
-                self.observer.emit(Event::Decided { failure, verdict: &verdict });
-                verdict
-            }),
+            Ok(()) => {
+                let recorder = self.observer.recorder();
+                if recorder.is_on()
+                    && let Some(Entry { message, history: None, .. }) = self.engine.entry_of(call)
+                {
+                    recorder.healthy(message.source(), now);
+                }
+                self.engine.succeeded(call, now);
+            }
+            Err(mut error) => {
+                let headers = self.engine.entry_of(call).map(|entry| entry.message.headers());
+                let secrets = self.secrets.with(headers.into_iter().flatten());
+                secrets.mask_details(&mut error);
+                self.engine.failed(call, error, now, |failure| {
+                    let mut verdict = self.policy.decide(failure);
+                    // A policy can read the headers, and quote them.
+                    secrets.mask(&mut verdict.decision.reason);
+                    self.observer.emit(Event::Decided { failure, verdict: &verdict });
+                    verdict
+                });
+            }
         }
     }
 
@@ -179,8 +197,9 @@ impl Driver {
         let (broker, config) = (Arc::clone(&self.broker), Arc::clone(&self.config));
         let observer = self.observer.clone();
         Box::pin(async move {
-            let to = config.route(&partition.source, route.as_deref()).to;
-            let letters: Vec<_> = entries.iter().map(|entry| letter::of(entry, &config)).collect();
+            let Route { to, headers, .. } = config.route(&partition.source, route.as_deref());
+            let letters: Vec<_> =
+                entries.iter().map(|it| letter::of(it, &config, headers)).collect();
             let results = broker.publish(&to, &letters).await;
             for (letter, result) in letters.iter().zip(&results) {
                 if let Err(error) = result {

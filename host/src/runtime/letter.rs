@@ -3,9 +3,10 @@
 use std::sync::LazyLock;
 
 use crate::broker::Letter;
-use crate::config::Config;
+use crate::config::{Config, Dialect};
 use crate::ledger::Entry;
 use crate::model::time::format_moment;
+use crate::offline::foreign;
 
 /// Names this process among a consumer's hosts.
 pub(crate) static INSTANCE: LazyLock<String> = LazyLock::new(|| {
@@ -13,7 +14,7 @@ pub(crate) static INSTANCE: LazyLock<String> = LazyLock::new(|| {
 });
 
 /// Every header is always written, empty if unknown, so none survives from an earlier death.
-pub(super) fn of(entry: &Entry, config: &Config) -> Letter {
+pub(super) fn of(entry: &Entry, config: &Config, dialect: Option<Dialect>) -> Letter {
     let (message, history) = (&entry.message, entry.history.as_deref());
     let (death, failure) = (entry.death(), entry.last_failure());
     let error = failure.map(|failure| &failure.error);
@@ -39,5 +40,7 @@ pub(super) fn of(entry: &Entry, config: &Config) -> Letter {
     ];
     let headers =
         headers.map(|(name, value)| (format!("retake-{name}"), value.unwrap_or_default().into()));
-    Letter { message: message.clone(), headers: headers.into() }
+    let foreign = dialect.into_iter().flat_map(|it| foreign::headers(it, entry, &config.name));
+    let headers = headers.into_iter().chain(foreign).collect();
+    Letter { message: message.clone(), headers, seq: Some(entry.seq) }
 }

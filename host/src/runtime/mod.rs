@@ -26,6 +26,7 @@ use crate::handler::Handler;
 use crate::model::time::millis;
 use crate::observe::{Event, Observer};
 use crate::policy;
+use crate::secrets::Secrets;
 
 /// Batches that may be on their way from the broker, on each channel.
 const CHANNEL: usize = 8;
@@ -130,7 +131,9 @@ impl Consumer {
         let _lag = admin::follow_lag(&config, &broker, &observer);
         let source = Arc::clone(&broker);
         consuming.spawn(async move { source.consume(link).await });
+        let recording = observer.recorder().start(&config, &broker)?;
         let driver = Driver {
+            secrets: Secrets::of(&config),
             config,
             engine,
             policy,
@@ -145,6 +148,9 @@ impl Consumer {
         driving.spawn(driver.run(stop, self.drain));
 
         let driven = driving.join_next().await.expect("it was spawned");
+        if let Some(recording) = recording {
+            recording.finish().await;
+        }
         // When both fail, the broker's error is the cause.
         consuming
             .join_next()

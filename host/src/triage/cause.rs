@@ -69,7 +69,7 @@ impl Cause {
 }
 
 /// Replaces each word that differs from one letter to the next, and each run of white space.
-pub(super) fn mask(text: &str, key: Option<&[u8]>, out: &mut String) {
+pub(crate) fn mask(text: &str, key: Option<&[u8]>, out: &mut String) {
     let in_word = |c: char| c.is_alphanumeric() || matches!(c, '-' | '_' | '.' | '@');
     out.clear();
     let mut rest = text.trim();

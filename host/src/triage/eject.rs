@@ -70,6 +70,7 @@ fn letter(entry: &Entry) -> Letter {
     Letter {
         message: edited.map_or_else(|| message.clone(), |body| message.with_body(body)),
         headers: headers.collect(),
+        seq: None,
     }
 }
 

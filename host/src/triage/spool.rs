@@ -17,7 +17,7 @@ const FAILED: &str = "cannot use a temporary file in ledger.cache_dir";
 #[derive(Clone, Copy)]
 pub(super) struct Spot {
     start: u64,
-    length: usize,
+    pub length: usize,
 }
 
 /// Every `put` comes before the first `get`. Its file has no name, so nothing is left behind.

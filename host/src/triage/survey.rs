@@ -202,7 +202,9 @@ impl<T> Ledger<T> {
                     rows.retain(|row| row.seq > *through);
                     continue;
                 }
-                Order::Pause | Order::Resume | Order::RetryNow { .. } => continue,
+                Order::Pause | Order::Resume | Order::RetryNow { .. } | Order::Import { .. } => {
+                    continue;
+                }
             };
             for &target in &*targets {
                 if let Some(row) = find(rows, target.seq).map(|at| &mut rows[at])

@@ -270,7 +270,10 @@ fn letters(rig: &Rig, count: usize) -> Vec<Letter> {
     let messages = peer.take(count);
     peer.leave(&messages[count - 1]);
     let headers = vec![("retake-class".to_owned(), b"new".to_vec())];
-    messages.into_iter().map(|message| Letter { message, headers: headers.clone() }).collect()
+    messages
+        .into_iter()
+        .map(|message| Letter { message, headers: headers.clone(), seq: None })
+        .collect()
 }
 
 fn a_copy_gets_our_headers_in_place_of_older_ones(kind: Kind) {

@@ -23,7 +23,7 @@ pub(super) const BATCH_BYTES: usize = 1 << 20;
 /// How long an operator's read waits for a transaction that is open when it begins.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// How long an operator's read goes without progress before it fails.
-const SILENCE: Duration = Duration::from_secs(30);
+pub(super) const SILENCE: Duration = Duration::from_secs(30);
 
 /// One topic for each reader, because an end-of-partition event does not name its topic.
 pub(super) struct Reader {

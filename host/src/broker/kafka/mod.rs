@@ -3,6 +3,7 @@
 
 mod admin;
 mod backlog;
+mod browse;
 mod client;
 mod group;
 mod headers;
@@ -28,7 +29,7 @@ use self::publish::Publisher;
 use super::{Broker, Finding, Letter, Link, Pace};
 use crate::config::{Config, Destination, KafkaConfig};
 use crate::ledger::Record;
-use crate::model::Partition;
+use crate::model::{Message, Partition};
 
 pub struct Kafka {
     config: Arc<Config>,
@@ -109,6 +110,14 @@ impl Broker for Kafka {
         visit: &'a mut (dyn FnMut(&Arc<Partition>, Record) -> Result<()> + Send),
     ) -> BoxFuture<'a, Result<()>> {
         ledger::read(self, partitions, visit).boxed()
+    }
+
+    fn browse<'a>(
+        &'a self,
+        name: &'a str,
+        visit: &'a mut (dyn FnMut(Message) -> Result<()> + Send),
+    ) -> BoxFuture<'a, Result<()>> {
+        browse::topic(self, name, visit).boxed()
     }
 
     fn append<'a>(

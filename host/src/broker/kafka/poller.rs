@@ -221,7 +221,11 @@ impl Poller {
     }
 }
 
-fn pack(packer: &mut Packer, partition: &Arc<Partition>, record: &BorrowedMessage<'_>) -> Message {
+pub(super) fn pack(
+    packer: &mut Packer,
+    partition: &Arc<Partition>,
+    record: &BorrowedMessage<'_>,
+) -> Message {
     let timestamp = record.timestamp().to_millis().and_then(|at| u64::try_from(at).ok());
     let parts = Parts {
         offset: record.offset() as u64,

@@ -22,7 +22,7 @@ use self::topic::{Mark, Stop, Topic};
 use super::{Broker, Finding, Letter, Link, Pace, Severity};
 use crate::config::{BrokerConfig, Config, Destination};
 use crate::ledger::Record;
-use crate::model::Partition;
+use crate::model::{Message, Partition};
 
 pub struct Local {
     dir: PathBuf,
@@ -149,6 +149,33 @@ impl Broker for Local {
                 scan.await?;
             }
             Ok(())
+        })
+    }
+
+    fn browse<'a>(
+        &'a self,
+        name: &'a str,
+        visit: &'a mut (dyn FnMut(Message) -> Result<()> + Send),
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let (partition, topic) = (Partition::new(name, 0), file_in(&self.dir, name, "jsonl")?);
+            ensure!(topic.exists(), "{} does not exist", topic.display());
+            let files = Files { partition, topic, ledger: PathBuf::new(), lock: PathBuf::new() };
+            let mut topic = Topic::new(&files, Mark::default());
+            loop {
+                let batch;
+                (batch, topic) = blocking(move || Ok((topic.read(), topic))).await?;
+                batch.messages.into_iter().try_for_each(&mut *visit)?;
+                match batch.stop {
+                    None => {}
+                    Some(Stop::End) => return Ok(()),
+                    Some(Stop::Stuck(reason)) => bail!(reason),
+                    Some(Stop::Unfinished(reason)) => {
+                        tracing::warn!("{reason}");
+                        return Ok(());
+                    }
+                }
+            }
         })
     }
 

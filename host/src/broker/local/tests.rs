@@ -193,7 +193,7 @@ fn a_copy_is_the_line_that_was_read() {
     for case in cases {
         let message = Folder::with(case).messages().0.remove(0);
         let mut out = Vec::new();
-        line::write(&Letter { message, headers: Vec::new() }, &mut out).unwrap();
+        line::write(&Letter { message, headers: Vec::new(), seq: None }, &mut out).unwrap();
         assert_eq!(String::from_utf8(out).unwrap(), format!("{case}\n"));
     }
 }

@@ -4,6 +4,7 @@
 //! source, and keeps the ledger's live records unacknowledged, so that they pass to the next
 //! owner when it goes.
 
+mod browse;
 mod connect;
 mod convert;
 mod holdings;
@@ -35,8 +36,8 @@ use crate::cache::Cache;
 use crate::config::{Config, Destination, LedgerConfig, RabbitConfig};
 use crate::engine::Shelf;
 use crate::ledger::Record;
-use crate::model::Partition;
 use crate::model::time::millis;
+use crate::model::{Message, Partition};
 use crate::observe::Observer;
 
 /// The ledger messages at which intake stops. A consumer can hold 65,535; the rest is room for
@@ -138,6 +139,14 @@ impl Broker for RabbitMq {
             }
             Ok(())
         })
+    }
+
+    fn browse<'a>(
+        &'a self,
+        name: &'a str,
+        visit: &'a mut (dyn FnMut(Message) -> Result<()> + Send),
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(browse::queue(&self.site, name, visit))
     }
 
     fn append<'a>(

@@ -82,7 +82,8 @@ async fn send_copies(
 ) -> Vec<Result<()>> {
     let swept = sweep::is_swept(&site.config, to);
     let start = |letter: &Letter| {
-        let label = swept.then(|| sweep::label(site, &letter.message));
+        let label =
+            letter.seq.filter(|_| swept).map(|seq| sweep::label(site, &letter.message, seq));
         let label = label.iter().map(|label| (sweep::HEADER, label.as_bytes()));
         let added = letter.headers.iter().map(|(name, value)| (name.as_str(), &value[..]));
         let (original, properties) =

@@ -41,8 +41,8 @@ pub fn is_swept(config: &Config, to: &Destination) -> bool {
     to.name().is_some() && !config.routes.values().any(|route| route.handoff && route.to == *to)
 }
 
-pub fn label(site: &Site, message: &Message) -> String {
-    format!("{}/{}", site.config.ledger_name(message.source()), message.offset())
+pub fn label(site: &Site, message: &Message, seq: u64) -> String {
+    format!("{}/{seq}", site.config.ledger_name(message.source()))
 }
 
 /// The copies that are thought to exist, by source.
@@ -64,9 +64,9 @@ impl Copies {
     pub fn note(&self, site: &Site, to: &Destination, letters: &[Letter]) {
         if is_swept(&site.config, to) {
             let mut all = self.lock();
-            for Letter { message, .. } in letters {
+            for (message, seq) in letters.iter().filter_map(|it| Some((&it.message, it.seq?))) {
                 let known = all.entry(message.source().to_owned()).or_default();
-                known.repeated |= !known.seqs.insert(message.offset());
+                known.repeated |= !known.seqs.insert(seq);
             }
         }
     }

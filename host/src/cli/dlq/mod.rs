@@ -1,7 +1,9 @@
 //! `retake dlq`.
 
 mod change;
+mod export;
 mod filters;
+mod import;
 mod read;
 mod show;
 
@@ -32,6 +34,13 @@ pub enum Dlq {
     /// Close dead letters without handling them, which releases their keys
     #[command(after_help = "Example:\n  retake dlq discard --class declined --dry-run")]
     Discard(change::Change),
+    /// Print dead letters as a recording, to try policies on
+    #[command(after_help = "Examples:\n  retake dlq export --since 7d > dead.jsonl\n  \
+        retake dlq export --from orders-dlt > dead.jsonl")]
+    Export(export::Export),
+    /// Adopt another system's dead letters, to redrive them; they park no key
+    #[command(after_help = "Example:\n  retake dlq import --from orders-dlt --dry-run")]
+    Import(import::Import),
 }
 
 impl Dlq {
@@ -39,6 +48,8 @@ impl Dlq {
         match self {
             Self::List(query) => query.list(triage(config)?).await,
             Self::Stats(query) => query.stats(triage(config)?).await,
+            Self::Export(export) => export.run(triage(config)?).await,
+            Self::Import(import) => import.run(triage(config)?).await,
             Self::Show(show) => show.run(triage(config)?).await,
             Self::Redrive(redrive) => redrive.run(triage(config)?).await,
             Self::Discard(change) => change.discard(triage(config)?).await,

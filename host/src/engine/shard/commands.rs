@@ -52,6 +52,10 @@ impl Shard {
                 });
                 shared.notices.push(Notice::Discarded { partition, count });
             }
+            Order::Import { entries } => {
+                let count = self.adopt(entries, shared);
+                shared.notices.push(Notice::Imported { partition, count });
+            }
             Order::Pause => self.set_paused(true, now, shared),
             Order::Resume => self.set_paused(false, now, shared),
             Order::RetryNow { seqs: None } => {

@@ -3,6 +3,7 @@
 //! A message arrives `unseen`. When a call is free it is admitted: it gets a slot, joins its
 //! lane and enters the window. It leaves the window when the cut passes it, finished or stored.
 
+mod adopt;
 mod commands;
 mod cut;
 mod intake;
@@ -57,6 +58,8 @@ pub(super) struct Shard {
     /// Lanes that wait for an orphan.
     locks: Vec<(CallId, LaneId)>,
     dead: Dead,
+    /// Imported letters by their identity. The slot of one that has finished is stale.
+    adopted: foldhash::HashMap<u128, SlotRef>,
     /// Dead letters with `then = halt`, redriven or not.
     halting: Vec<SlotId>,
 
@@ -95,6 +98,7 @@ impl Shard {
             running: 0,
             locks: Vec::new(),
             dead: Dead::default(),
+            adopted: foldhash::HashMap::default(),
             halting: Vec::new(),
             cut: Cut::default(),
             commands: VecDeque::new(),

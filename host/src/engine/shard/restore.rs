@@ -10,7 +10,7 @@ use super::slots::{Place, Slot, SlotId, Step};
 use super::tally::Second;
 use super::{Orphan, Shard};
 use crate::engine::{Notice, Shared};
-use crate::ledger::{Command, Entry, FormatError, Key, Record, State, Status, Suspicion};
+use crate::ledger::{Command, Death, Entry, FormatError, Key, Record, State, Status, Suspicion};
 use crate::model::Millis;
 
 /// The live records so far. Entries are already on the shelf, and in no lane's line yet.
@@ -93,6 +93,9 @@ impl Shard {
             ..Slot::new(seq, Place::Shelf(shared.shelf.put(value)))
         });
         self.slots.store(id, Second::origin(&entry));
+        if entry.death().is_some_and(Death::is_imported) {
+            self.adopted.insert(entry.identity(), self.slots.reference(id));
+        }
         restoring.entries.insert(seq, (id, entry.death().map_or(0, |death| death.at)));
         let pending = Pending::of(self.slots.reference(id), &entry, &self.lanes, shared);
         restoring.uncopied.extend(pending.map(|pending| (seq, pending)));

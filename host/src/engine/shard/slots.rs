@@ -171,6 +171,10 @@ impl IndexMut<SlotId> for Slots {
 }
 
 impl Shard {
+    pub fn running_entry(&mut self, id: SlotId) -> &Entry {
+        self.slots[id].entry()
+    }
+
     /// A copy of a slot's entry. If the shelf has lost it, the shard breaks down.
     pub(super) fn peek(&mut self, id: SlotId, shared: &mut Shared) -> Option<Entry> {
         let ticket = match &self.slots[id].place {

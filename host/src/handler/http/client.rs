@@ -21,9 +21,9 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tower_service::Service;
 
 use super::reply;
-use super::secrets::{Secrets, basic_credentials};
 use crate::config::HttpConfig;
 use crate::model::{Error, ErrorKind};
+use crate::secrets::basic_credentials;
 
 /// The most that is read of a response. A longer one costs its connection.
 const MAX_RESPONSE: usize = 64 << 10;
@@ -41,7 +41,6 @@ pub struct Client {
     origin: Uri,
     target: Uri,
     headers: HeaderMap,
-    secrets: Secrets,
     timeout: Duration,
     /// With the start of their last call; the most recently used is last.
     idle: Mutex<Vec<(Connection, Instant)>>,
@@ -68,7 +67,6 @@ impl Client {
         Ok(Self {
             connector: connector(&origin, config.ca.as_deref())?,
             target: format!("{}{query}", url.path()).parse()?,
-            secrets: Secrets::new(user, &url, &headers),
             idle: Mutex::default(),
             origin,
             headers,
@@ -86,6 +84,8 @@ impl Client {
         self.connect().await.map(drop)
     }
 
+    /// An error may echo the request: mask it before it is shown.
+    ///
     /// Any 2xx is `Ok`. The configured headers replace those of the same name from `headers`.
     pub async fn post(
         &self,
@@ -191,7 +191,7 @@ impl Client {
         if head.status.is_success() {
             return Ok(());
         }
-        Err(self.secrets.remove_from(reply::error(&head, &text)).clipped())
+        Err(reply::error(&head, &text))
     }
 }
 

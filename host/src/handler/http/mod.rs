@@ -3,7 +3,6 @@
 mod client;
 mod headers;
 mod reply;
-mod secrets;
 #[cfg(test)]
 mod tests;
 

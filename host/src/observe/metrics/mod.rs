@@ -162,6 +162,7 @@ impl State {
             }
             Event::CacheFailed { .. } => self.cache_failures += 1,
             Event::Tick(stats) => self.tick(stats),
+            Event::Unrecorded(lines) => self.unrecorded = lines,
             Event::Timed(latency) => self.latency = *latency,
             Event::Lag { source, messages } => self.of(source, |source| source.lag = messages),
             Event::Posted(result) => {

@@ -5,8 +5,10 @@ use super::{
     Body, Bytes, HeaderList, Length, Line, Moment, PastFailure, RecordedError, RecordedHealth,
     RecordedMessage, Seed, VERSION,
 };
+use crate::ledger::Entry;
 use crate::model::{
-    Attempt, Error, ErrorKind, Failure, Health, Message, Millis, Partition, Parts, Verdict,
+    Action, Attempt, Decision, Error, ErrorKind, Failure, Health, Message, Millis, Partition,
+    Parts, Verdict,
 };
 
 /// The moment of a line without `at`. Any would do that leaves room for a history before it.
@@ -82,7 +84,41 @@ impl Line {
         Self { v, at, message, attempt, succeeded: true, ..Self::default() }
     }
 
-    /// `None` for a success. What the line does not say is empty, and the source is `source`.
+    /// Holds only `healthy`, which the caller adds.
+    pub fn traffic(at: Millis, source: &str) -> Self {
+        let message = RecordedMessage { source: Some(source.into()), ..Default::default() };
+        Self { v: Some(VERSION), at: Some(Moment(at)), message, ..Self::default() }
+    }
+
+    /// A dead letter's last failure and its decision. The ledger keeps no health and no seed.
+    pub fn of_entry(entry: &Entry, with_body: bool) -> Option<Self> {
+        let (history, death) = (entry.history.as_deref()?, entry.death()?);
+        let (last, earlier) = history.failures.split_last()?;
+        let unpaused = |from: Millis, paused| last.at.saturating_sub(from).saturating_sub(paused);
+        let paused_while_failing = history.paused.saturating_sub(history.paused_before_failing);
+        let edited = history.edited_body.as_ref().map(|body| entry.message.with_body(body));
+        let failure = Failure {
+            at: last.at,
+            message: edited.as_ref().unwrap_or(&entry.message),
+            error: &last.error,
+            attempt: last.number.max(1),
+            previous_delay: history.previous_delay,
+            since_first_failure: unpaused(history.first_failed_at, paused_while_failing),
+            age: entry.message.timestamp().map_or(0, |at| unpaused(at, history.paused)),
+            redrives: history.redrives,
+            history: earlier,
+            health: Health::default(),
+            seed: 0,
+        };
+        let line = Self { health: RecordedHealth::default(), ..Self::of(&failure, with_body) };
+        let action = Action::DeadLetter { route: death.route.clone(), then: death.then };
+        let decision =
+            Decision { class: death.class.clone(), reason: death.reason.clone(), action };
+        let verdict = Verdict { decision, policy: death.policy.clone() };
+        Some(if death.is_imported() { line } else { line.decided(&verdict) })
+    }
+
+    /// `None` for a line without an error. What the line does not say is empty, and the source is `source`.
     pub fn input(&self, source: &str) -> Option<Input<'_>> {
         let error = self.error.as_ref()?.to_error();
         let history = self.history.iter().zip(1..).map(|(past, position)| Attempt {
@@ -127,7 +163,7 @@ impl RecordedMessage {
         self.body.is_some() || self.body_base64.is_some()
     }
 
-    pub(super) fn body(&self) -> Result<Option<Vec<u8>>, String> {
+    pub(in crate::offline) fn body(&self) -> Result<Option<Vec<u8>>, String> {
         match (&self.body, &self.body_base64) {
             (Some(_), Some(_)) => Err("give `body` or `body_base64`, not both".into()),
             (_, Some(encoded)) => {

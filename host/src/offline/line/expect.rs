@@ -66,6 +66,12 @@ impl From<Delays> for Value {
     }
 }
 
+impl From<&Action> for Verb {
+    fn from(action: &Action) -> Self {
+        flatten(action).0
+    }
+}
+
 /// A decision's action, as the fields that a line gives it.
 fn flatten(action: &Action) -> (Verb, Option<Length>, Option<&str>, Option<Then>) {
     match action {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::convert::Input;
 pub use self::expect::{Delays, Expect, Verb};
-pub use self::reader::{BadLine, Reader};
+pub use self::reader::{BadLine, MAX_LINE, Reader};
 pub use self::values::{Body, Bytes, HeaderList, Length, Moment, Seed};
 use crate::model::ErrorKind;
 
@@ -55,6 +55,9 @@ pub struct Line {
     pub health: RecordedHealth,
     #[serde(skip_serializing_if = "is_default")]
     pub seed: Seed,
+    /// Traffic that gave no line. A line may hold just this, in place of `error`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub healthy: Option<Healthy>,
     /// The name and digest of the policy that made `decision`.
     #[serde(skip_serializing_if = "is_default")]
     pub policy: Option<String>,
@@ -142,6 +145,16 @@ pub struct Shadow {
     pub decision: Expect,
 }
 
+/// The source's messages that succeeded at their first call, since the host's previous line for it.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Healthy {
+    pub count: u64,
+    /// How long before this line the first of them did.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub over: Length,
+}
+
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -170,9 +183,9 @@ impl Line {
 
     fn check(&self) -> Result<(), String> {
         let problem = match (&self.error, self.succeeded) {
-            (None, false) => "missing field `error`",
+            (None, false) if self.healthy.is_none() => "missing field `error`",
             (Some(_), true) => "give `error` or `succeeded`, not both",
-            (None, true) if self.expect.is_some() => "a success has no decision to `expect`",
+            (None, _) if self.expect.is_some() => "a success has no decision to `expect`",
             _ if self.attempt == Some(0) => "`attempt` starts at 1",
             _ if self.expect.as_ref().is_some_and(is_default) => "`expect` names nothing to check",
             _ => return self.message.body().map(drop),

@@ -6,7 +6,7 @@ use super::Line;
 use crate::model::without_bom;
 
 /// Room for the largest message that a broker delivers by default, written out as JSON.
-const MAX_LINE: u64 = 128 << 20;
+pub const MAX_LINE: u64 = 128 << 20;
 
 /// Gives each line that is not blank, with its number. It can go on after a bad line.
 pub struct Reader<R> {
@@ -31,6 +31,12 @@ impl<R: BufRead> Reader<R> {
     /// Errors call the input `name`.
     pub fn new(name: impl Into<String>, input: R) -> Self {
         Self { input, name: name.into(), number: 0, buffer: Vec::new(), broken: false }
+    }
+
+    /// For an input that is the rest of a file, after so many lines.
+    #[must_use]
+    pub fn after(self, lines: usize) -> Self {
+        Self { number: lines, ..self }
     }
 
     fn bad(&self, problem: String, half_written: bool) -> BadLine {

@@ -20,7 +20,10 @@ impl TryFrom<String> for Moment {
     type Error = time::TimeError;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        time::parse_moment(&text).map(Self)
+        // A host's own spelling needs none of the others to be tried.
+        let exact = text.parse::<jiff::Timestamp>().ok();
+        let exact = exact.and_then(|moment| moment.as_millisecond().try_into().ok());
+        exact.map_or_else(|| time::parse_moment(&text), Ok).map(Self)
     }
 }
 
@@ -40,7 +43,8 @@ impl TryFrom<Value> for Length {
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
         let text = value.as_str().ok_or(time::TimeError::Duration)?;
-        match text.strip_suffix("ms").and_then(|count| count.parse().ok()) {
+        let seconds = || text.strip_suffix('s')?.parse::<u32>().ok().map(|it| u64::from(it) * 1000);
+        match text.strip_suffix("ms").and_then(|count| count.parse().ok()).or_else(seconds) {
             Some(millis) => Ok(Self(millis)),
             None => time::parse_duration(text).map(time::millis).map(Self),
         }

@@ -1,0 +1,111 @@
+//! Credentials that only their surroundings give away.
+//!
+//! Policies match on error text, so prose such as `invalid token: expired` has to stay as it is.
+
+use std::ops::Range;
+
+/// A name that ends in one of these, whatever its case and punctuation, names a credential.
+const ENDINGS: [&str; 22] = [
+    "password",
+    "passwd",
+    "pwd",
+    "passphrase",
+    "secret",
+    "token",
+    "auth",
+    "authorization",
+    "authentication",
+    "credential",
+    "credentials",
+    "cookie",
+    "signature",
+    "jwt",
+    "jwtassertion",
+    "bearer",
+    "apikey",
+    "authkey",
+    "accesskey",
+    "secretkey",
+    "privatekey",
+    "subscriptionkey",
+];
+/// How much of a name's end is looked at.
+const TAIL: usize = 16;
+/// A shorter word after `Bearer` is prose.
+const SHORTEST_TOKEN: usize = 16;
+
+/// Whether a header, a property or a parameter of this name holds a credential.
+pub fn names_credential(name: &str) -> bool {
+    // Digits are left out for names such as `X-Hub-Signature-256`.
+    let (mut tail, letters) = ([0; TAIL], name.bytes().rev().filter(u8::is_ascii_alphabetic));
+    tail.iter_mut().rev().zip(letters).for_each(|(to, letter)| *to = letter.to_ascii_lowercase());
+    ENDINGS.iter().any(|ending| tail.ends_with(ending.as_bytes()))
+}
+
+/// Adds the places of `scheme://user:password@`, `password=..`, `"token": ".."` and `Bearer ..`.
+pub(super) fn find(text: &str, spans: &mut Vec<Range<usize>>) {
+    let mut next = 0;
+    for (at, mark) in text.bytes().enumerate() {
+        if at < next || !matches!(mark, b':' | b'=' | b' ') {
+            continue;
+        }
+        let (before, after) = (&text[..at], &text[at + 1..]);
+        let found = match mark {
+            b':' if after.starts_with("//") => password_in_url(&after[2..]).map(|it| shift(it, 2)),
+            b':' => json_value(before, after),
+            b'=' => assigned_value(before, after),
+            _ => bearer_token(before, after),
+        };
+        if let Some(span) = found.map(|span| shift(span, at + 1)) {
+            next = span.end;
+            spans.push(span);
+        }
+    }
+}
+
+fn shift(span: Range<usize>, by: usize) -> Range<usize> {
+    span.start + by..span.end + by
+}
+
+/// The length of the start of `text` that has no white space and none of `ends`.
+fn run(text: &str, ends: &str) -> usize {
+    text.find(|c: char| c.is_whitespace() || ends.contains(c)).unwrap_or(text.len())
+}
+
+fn ends_in_credential_name(before: &str) -> bool {
+    let in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
+    let length = before.bytes().rev().take(4 * TAIL).take_while(in_name).count();
+    names_credential(&before[before.len() - length..])
+}
+
+fn password_in_url(rest: &str) -> Option<Range<usize>> {
+    let (user, _) = rest[..run(rest, "/\"")].rsplit_once('@')?;
+    Some(user.find(':')? + 1..user.len())
+}
+
+fn assigned_value(before: &str, after: &str) -> Option<Range<usize>> {
+    if !ends_in_credential_name(before) {
+        return None;
+    }
+    let start = usize::from(after.starts_with(['"', '\'']));
+    Some(start..start + run(&after[start..], "&;,\"'\\<)"))
+}
+
+/// A value with a space in it is more likely a complaint about the field.
+fn json_value(before: &str, after: &str) -> Option<Range<usize>> {
+    if !ends_in_credential_name(before.strip_suffix('"')?) {
+        return None;
+    }
+    let value = after.trim_start_matches(' ').strip_prefix('"')?;
+    let (start, length) = (after.len() - value.len(), run(value, "\""));
+    value[length..].starts_with('"').then_some(start..start + length)
+}
+
+fn bearer_token(before: &str, after: &str) -> Option<Range<usize>> {
+    if !before.get(before.len().checked_sub(6)?..)?.eq_ignore_ascii_case("bearer") {
+        return None;
+    }
+    let in_token = |byte: &u8| byte.is_ascii_alphanumeric() || b"-._~+/".contains(byte);
+    let length = after.bytes().take_while(in_token).count();
+    (length >= SHORTEST_TOKEN).then_some(0..length)
+}

@@ -1,0 +1,97 @@
+use super::*;
+use crate::model::{Partition, Parts};
+
+fn masked(secrets: &Secrets, text: &str) -> String {
+    let mut text = text.to_owned();
+    secrets.mask(&mut text);
+    text
+}
+
+fn in_header(name: &str, value: &str) -> Secrets {
+    Secrets::default().with([(name.as_bytes(), Some(value.as_bytes()))]).into_owned()
+}
+
+#[test]
+fn the_credentials_of_a_config_are_masked() {
+    let kafka = r#"name = "billing"
+        [source]
+        kind = "kafka"
+        brokers = "localhost:9092"
+        topics = ["orders"]
+        properties = { "sasl.password" = "broker-pass", "sasl.username" = "billing-user" }
+        [handler]
+        url = "http://me:hunter%402@localhost/?key=token-in-query"
+        headers = { Authorization = "Bearer token-in-header\n", Accept = "text/plain" }"#;
+    let secrets = Secrets::of(&Config::parse(kafka, ".").unwrap());
+    assert_eq!(
+        masked(&secrets, "token-in-header, hunter@2, /?key=token-in-query, broker-pass"),
+        "***, ***, /?key=***, ***"
+    );
+    assert_eq!(masked(&secrets, "Basic bWU6aHVudGVyQDI="), "Basic ***");
+    assert_eq!(masked(&secrets, "billing-user text/plain"), "billing-user text/plain");
+
+    let rabbit = r#"name = "billing"
+        source = { kind = "rabbitmq", url = "amqp://app:p%2Fw@host", queues = ["q"], ordering = "none" }"#;
+    let secrets = Secrets::of(&Config::parse(rabbit, ".").unwrap());
+    assert_eq!(masked(&secrets, "p/w is wrong for app/web"), "*** is wrong for app/web");
+}
+
+#[test]
+fn a_header_is_a_credential_by_its_name() {
+    for name in ["Authorization", "x-api-key", "apiKey", "X-Hub-Signature-256", "db.password"] {
+        assert!(names_credential(name), "{name}");
+    }
+    for name in ["author", "idempotency-key", "token_type", "content-type", "max_tokens", ""] {
+        assert!(!names_credential(name), "{name}");
+    }
+}
+
+#[test]
+fn an_echo_is_masked_however_it_is_escaped() {
+    let secrets = in_header("x-token", "a/b+c=\"é&1");
+    for echo in [
+        "a/b+c=\"é&1",
+        "a%2Fb%2bc%3D%22%C3%A9%261",
+        r#"a\/b+c\u003d\"\u00e9\u00261"#,
+        "a&#x2F;b&#43;c=&quot;é&amp;1",
+    ] {
+        assert_eq!(masked(&secrets, &format!("100% <{echo}> \\")), "100% <***> \\");
+    }
+}
+
+#[test]
+fn the_parts_of_a_header_are_masked_alone() {
+    let cookie = in_header("Cookie", "theme=dark; sid=8f14e45fceea");
+    assert_eq!(masked(&cookie, "no session 8f14e45fceea in dark"), "no session *** in dark");
+    let basic = in_header("Authorization", "Basic bWU6aHVudGVyQDI=");
+    assert_eq!(masked(&basic, "me cannot use hunter@2"), "me cannot use ***");
+}
+
+#[test]
+fn unknown_credentials_are_told_by_their_surroundings() {
+    let none = Secrets::default();
+    for (text, expected) in [
+        ("postgres://app:s3:cr@t@db/x is down", "postgres://app:***@db/x is down"),
+        ("Server=db;Password=s3cret;Pool=1", "Server=db;Password=***;Pool=1"),
+        (r#"{"access_token": "abc", "n": "1"}"#, r#"{"access_token": "***", "n": "1"}"#),
+        ("sent Bearer eyJhbGciOi.eyJzdWIi.c2ln, got 401", "sent Bearer ***, got 401"),
+    ] {
+        assert_eq!(masked(&none, text), expected);
+    }
+    for prose in [
+        "invalid token: expired",
+        r#"{"password": "is required"}"#,
+        "Bearer authentication failed at http://db:5432/a@b, password=",
+    ] {
+        assert_eq!(masked(&none, prose), prose);
+    }
+}
+
+#[test]
+fn a_secret_across_the_limit_of_an_error_leaves_no_start() {
+    let header = (&b"x-api-key"[..], Some(&b"sk_live_0123456789"[..]));
+    let message = Message::new(&Partition::new("orders", 0), Parts::default(), [header]);
+    let mut error = Error::from(" ".repeat(Error::MAX_MESSAGE - 10) + "sk_live_0123456789");
+    Secrets::default().mask_error(&mut error, &message);
+    assert_eq!(error.clipped().message.trim(), MASK);
+}
