@@ -6,3 +6,4 @@ mod support;
 mod conformance;
 mod operating;
 mod volume;
+mod watching;

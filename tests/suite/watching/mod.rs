@@ -1,0 +1,9 @@
+//! What an operator sees: metrics, health, alerts and the console.
+
+mod browser;
+mod chromium;
+mod console;
+mod metrics;
+mod monitoring;
+mod web;
+mod webhook;
