@@ -14,6 +14,7 @@ const FILTERS: [&str; 10] =
     ["cause", "key", "class", "status", "error", "source", "policy", "since", "until", "limit"];
 
 #[derive(Debug, Clone, Default, Deserialize)]
+#[serde(transparent)]
 pub(super) struct Params(Vec<(String, String)>);
 
 impl Params {
