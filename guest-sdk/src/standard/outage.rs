@@ -16,6 +16,8 @@ const LONGEST_HINT: Duration = mins(5);
 pub(super) struct Outage {
     /// How many messages must have failed since the last success.
     pub after: u32,
+    /// The first delay, which grows quickly to `min`.
+    first: Duration,
     min: Duration,
     max: Duration,
 }
@@ -30,7 +32,12 @@ struct Written {
 
 impl Default for Outage {
     fn default() -> Self {
-        Self { after: OUTAGE_MESSAGES, min: secs(1), max: secs(30) }
+        Self {
+            after: OUTAGE_MESSAGES,
+            first: Duration::from_millis(50),
+            min: secs(1),
+            max: secs(30),
+        }
     }
 }
 
@@ -40,12 +47,13 @@ impl TryFrom<Written> for Outage {
     fn try_from(Written { after, min, max }: Written) -> Result<Self, Self::Error> {
         let default = Self::default();
         let max = max.map_or(default.max.max(*min.unwrap_or_default()), |max| *max);
+        let first = min.map_or(default.first, |min| *min);
         let min = min.map_or(default.min.min(max), |min| *min);
         if min > max {
             return Err("`min` is above `max`");
         }
         Self::check(max)?;
-        Ok(Self { after: after.map_or(default.after, NonZeroU32::get), min, max })
+        Ok(Self { after: after.map_or(default.after, NonZeroU32::get), first, min, max })
     }
 }
 
@@ -55,13 +63,15 @@ impl Outage {
     }
 
     pub fn probe_every(&mut self, delay: Duration) {
-        (self.min, self.max) = (delay, delay);
+        (self.first, self.min, self.max) = (delay, delay, delay);
     }
 
     /// A tenth of the pause so far: a long outage gets few calls, and no recovery is noticed more
-    /// than a tenth late.
+    /// than a tenth late. The first probes come sooner, as busy traffic fails in short runs by chance.
     pub fn delay(&self, failure: &Failure) -> Duration {
         let hint = failure.retry_after().unwrap_or_default().min(LONGEST_HINT);
-        (failure.health().paused_for / 10).max(self.min).min(self.max).max(hint)
+        let paused_for = failure.health().paused_for;
+        let least = paused_for.saturating_mul(4).max(self.first).min(self.min);
+        (paused_for / 10).max(least).min(self.max).max(hint)
     }
 }

@@ -103,7 +103,8 @@ impl Circuit {
             self.failing_messages = 0;
             self.failing_keys.clear();
         }
-        // A call that was already running when the pause began says nothing about its end.
+        // A call that was already running when the pause began does not end it, but casts doubt.
+        self.probe_now();
         if let Some(pause) = self.pause.as_ref().filter(|pause| started > pause.began) {
             let after = now.saturating_sub(pause.since);
             out.push(Notice::Resumed { source: self.source.clone(), after });

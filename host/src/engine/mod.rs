@@ -140,11 +140,19 @@ impl Engine {
     /// costs memory.
     pub fn wants_intake(&self) -> bool {
         let settings = &self.shared.settings;
-        let at_hand = (self.shards.iter())
+        let mut busy = (self.shards.iter())
             .filter(|shard| shard.takes_new(&self.shared))
             .filter(|shard| !self.circuits[shard.circuit].is_paused())
-            .map(Shard::unseen);
-        settings.pace.hold_limit.is_some() || at_hand.sum::<usize>() < settings.read_ahead
+            .peekable();
+        // A stopped partition's messages must not stand in the way of one that could go on.
+        let at_hand: usize = match busy.peek() {
+            Some(_) => busy.map(Shard::unseen).sum(),
+            None if self.shards.iter().all(Shard::is_restoring) => {
+                self.shards.iter().map(Shard::unseen).sum()
+            }
+            None => 0,
+        };
+        settings.pace.hold_limit.is_some() || at_hand < settings.read_ahead
     }
 
     pub fn succeeded(&mut self, call: CallId, now: Millis) {

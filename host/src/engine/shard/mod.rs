@@ -113,6 +113,10 @@ impl Shard {
         self.restoring.is_none() && self.releasing.is_none() && self.broken.is_none()
     }
 
+    pub fn is_restoring(&self) -> bool {
+        self.restoring.is_some()
+    }
+
     pub fn release(&mut self, now: Millis, shared: &Shared) {
         self.releasing.get_or_insert(now.saturating_add(shared.settings.drain_timeout));
     }

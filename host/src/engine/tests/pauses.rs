@@ -4,17 +4,25 @@ use crate::model::Error;
 #[test]
 fn a_pause_probes_with_one_new_message_at_a_time_and_ramps_up() {
     let mut rig = Rig::with("a1 b1 c1 d1 e1 f1 g1", |s| s.concurrency = 3);
-    rig.fail("a1", pause(1_000));
-    rig.fail("b1", pause(1_000));
-    rig.succeed("c1");
+    for name in ["a1", "b1", "c1"] {
+        rig.fail(name, pause(1_000));
+    }
     rig.wait(999);
-    assert_eq!(rig.running(), "", "a call from before the pause does not end it");
+    assert_eq!(rig.running(), "");
     rig.wait(1);
     rig.fail("d1", pause(1_000));
     rig.wait(1_000);
     assert_eq!(rig.running(), "e1");
     rig.succeed("e1");
     assert_eq!(rig.calls.len(), 2);
+}
+
+#[test]
+fn a_success_from_before_the_pause_brings_the_probe_forward_and_no_more() {
+    let mut rig = Rig::with("a1 b1 c1 d1", |s| s.concurrency = 2);
+    rig.fail("a1", pause(1_000));
+    rig.succeed("b1");
+    assert_eq!(rig.running(), "c1");
 }
 
 #[test]
