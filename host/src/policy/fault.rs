@@ -2,6 +2,7 @@
 
 use wasmtime::Trap;
 
+use super::imports::Host;
 use super::limits;
 use crate::model::{Millis, time::format_duration};
 
@@ -16,7 +17,7 @@ pub enum Fault {
     Memory,
     #[error("panicked: {0}")]
     Panic(String),
-    #[error("flooded the log")]
+    #[error("flooded the log until it was stopped")]
     LogFlood,
     #[error("fetched the failure's details over and over")]
     ReadFlood,
@@ -57,11 +58,11 @@ impl Fault {
         matches!(self, Self::Fuel | Self::Memory | Self::LogFlood | Self::ReadFlood)
     }
 
-    /// `panic` is what the policy said before it trapped.
-    pub(super) fn of(error: &wasmtime::Error, panic: Option<String>) -> Self {
-        match (error.downcast_ref::<Self>(), error.downcast_ref::<Trap>(), panic) {
+    pub(super) fn of(error: &wasmtime::Error, host: &mut Host) -> Self {
+        match (error.downcast_ref::<Self>(), error.downcast_ref::<Trap>(), host.panic.take()) {
             (Some(fault), ..) => fault.clone(),
             (_, _, Some(text)) => Self::Panic(text),
+            (_, Some(Trap::OutOfFuel), _) if host.log.len() > limits::LOG_LINES => Self::LogFlood,
             (_, Some(Trap::OutOfFuel), _) => Self::Fuel,
             (_, Some(Trap::StackOverflow), _) => Self::Stack,
             // Rust keeps a second stack at the start of the memory, and runs off its low end.

@@ -78,5 +78,5 @@ fn call<T>(
     host.log.clear();
     host.panic = None;
     (store.set_fuel(fuel).and_then(|()| enter(store)))
-        .map_err(|error| Fault::of(&error, store.data_mut().panic.take()))
+        .map_err(|error| Fault::of(&error, store.data_mut()))
 }
