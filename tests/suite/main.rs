@@ -5,5 +5,6 @@ mod support;
 
 mod conformance;
 mod operating;
+mod policy;
 mod volume;
 mod watching;

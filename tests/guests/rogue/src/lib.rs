@@ -1,4 +1,5 @@
-//! Misbehaves as the error's type, or the `always` setting, asks. Otherwise it retries at once.
+//! Misbehaves as asked by the `always` setting, an error's text `rogue:HOW`, or an error's type.
+//! Otherwise it retries at once.
 
 use std::hint::black_box;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -22,7 +23,8 @@ fn misbehave_at_once<'de, D: Deserializer<'de>>(deserializer: D) -> Result<(), D
 #[policy]
 impl Policy for Rogue {
     fn decide(&self, failure: &Failure) -> Decision {
-        misbehave(self.always.as_deref().unwrap_or(failure.type_name()), failure)
+        let asked = self.always.as_deref().or(failure.message().strip_prefix("rogue:"));
+        misbehave(asked.unwrap_or(failure.type_name()), failure)
     }
 }
 
@@ -52,7 +54,7 @@ fn misbehave(how: &str, failure: &Failure) -> Decision {
             fine
         }
         "count" => retry("counted", millis(CALLS.fetch_add(1, Ordering::Relaxed))),
-        "name-classes" => retry(failure.message(), secs(0)),
+        "name-classes" => dead_letter(failure.message()),
         "echo" => fine.because(format!("{:?}", everything(failure))),
         _ => fine,
     }
