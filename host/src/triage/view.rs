@@ -10,7 +10,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::Queued;
 use crate::ledger::{Entry, State};
 use crate::model::time::format_moment;
-use crate::model::{Error, ErrorKind, Message, Millis, Then};
+use crate::model::{Error, ErrorKind, Header, Message, Millis, Then};
+use crate::secrets::{MASK, names_credential};
 
 /// RFC 3339 in text formats.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -163,6 +164,7 @@ pub struct Detail {
     pub published_at: Option<Moment>,
     /// When a waiting message runs again.
     pub due_at: Option<Moment>,
+    /// With credentials masked.
     pub headers: Vec<(Text, Option<Text>)>,
     /// As it was published; `None` for a tombstone.
     pub body: Option<Text>,
@@ -184,6 +186,11 @@ pub struct FailureView {
     pub trace: String,
 }
 
+fn header((name, value): Header<'_>) -> (Text, Option<Text>) {
+    let is_secret = names_credential(&String::from_utf8_lossy(name));
+    (name.into(), value.map(|value| if is_secret { MASK.as_bytes() } else { value }.into()))
+}
+
 impl From<&Entry> for Detail {
     fn from(entry: &Entry) -> Self {
         let (message, history) = (&entry.message, entry.history.as_deref());
@@ -198,7 +205,7 @@ impl From<&Entry> for Detail {
             summary: entry.into(),
             published_at: message.timestamp().map(Moment),
             due_at: if let State::Waiting { due } = entry.state { Some(Moment(due)) } else { None },
-            headers: message.headers().map(|(name, v)| (name.into(), v.map(Into::into))).collect(),
+            headers: message.headers().map(header).collect(),
             body: message.parts().body.map(Into::into),
             edited_body: history.and_then(|history| history.edited_body.as_deref()).map(Into::into),
             failures: failures.collect(),

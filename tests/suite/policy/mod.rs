@@ -17,7 +17,7 @@ fn guest_target() -> PathBuf {
 }
 
 /// The module of `rogue` or `payments`, built from source.
-fn guest(name: &str) -> Vec<u8> {
+pub fn guest(name: &str) -> Vec<u8> {
     static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(["build", "--profile=policy", "--target=wasm32-unknown-unknown"]);
