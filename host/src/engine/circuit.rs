@@ -22,6 +22,7 @@ pub(super) struct Circuit {
     tick: Tick,
     running: usize,
     successes: u64,
+    pub last_success: Millis,
     /// The most calls at once; it grows with each success after a pause.
     limit: usize,
     pause: Option<Pause>,
@@ -97,6 +98,7 @@ impl Circuit {
     pub fn succeeded(&mut self, started: Tick, now: Millis, out: &mut Vec<Notice>) {
         self.count(now, false);
         self.successes += 1;
+        self.last_success = now;
         self.proven = self.proven.max(started);
         self.streak_began = self.tick;
         if self.failing_messages > 0 {

@@ -168,9 +168,11 @@ impl Shard {
         } else if cut.trail.back().is_none_or(|&(_, seq)| seq < cut.frontier) {
             cut.trail.push_back((now + shared.settings.trail, cut.frontier));
         }
+        // Calls that wait for a checkpoint need its answer, even if the changes have cancelled out.
+        let awaited = cut.doubts > 0 || self.probation.needs_checkpoint() || !cut.has_room(shared);
         (cut.touched, cut.admitted, cut.unsaved) = (false, 0, 0);
         cut.not_before = now + shared.settings.pace.checkpoint_every;
-        if !last && cut.doubts == 0 && records.is_empty() && offset == cut.offset {
+        if !last && !awaited && records.is_empty() && offset == cut.offset {
             return None;
         }
         cut.offset = offset;

@@ -27,8 +27,8 @@ pub(super) struct Lane {
     pub supersedable: VecDeque<SlotId>,
     /// Calls running for this key: this lease's one, or orphans of earlier leases.
     pub calls: u32,
-    /// It is in a ready queue.
-    pub queued: bool,
+    /// For each kind of head, whether it is in a ready queue of that kind.
+    pub queued: [bool; 3],
 }
 
 impl Lane {
@@ -70,7 +70,8 @@ impl Lanes {
     /// Recycles a lane if nothing refers to it.
     pub fn close_if_idle(&mut self, id: LaneId) {
         let lane = &mut self.lanes[id as usize];
-        if lane.calls > 0 || lane.queued || !lane.line.is_empty() || !lane.supersedable.is_empty() {
+        let queued = lane.queued.contains(&true);
+        if lane.calls > 0 || queued || !lane.line.is_empty() || !lane.supersedable.is_empty() {
             return;
         }
         if let Some(hash) = lane.hash.take()

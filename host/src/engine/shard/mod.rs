@@ -190,6 +190,7 @@ impl Shard {
         self.is_active()
             && nothing_to_try
             && self.running == 0
+            && self.locks.is_empty()
             && self.commands.is_empty()
             && self.cut.is_saved()
             && self.outboxes.iter().all(Outbox::has_tried_all)

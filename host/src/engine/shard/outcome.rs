@@ -47,7 +47,14 @@ impl Shard {
         let (lane, _) = self.end_call(id);
         let slot = &mut self.slots[id];
         let key = self.lanes[lane].key().map_or(slot.seq, |key| self.lanes.fingerprint(key));
-        let pause_is_free = !slot.tried || !circuit.succeeded_since(slot.failed);
+        let pause_is_free = match (slot.tried, slot.failed) {
+            (false, _) => true,
+            // It last failed under an earlier lease, so only the time of that is known.
+            (true, 0) => {
+                slot.entry().last_failure().is_none_or(|last| circuit.last_success <= last.at)
+            }
+            (true, tick) => !circuit.succeeded_since(tick),
+        };
         slot.failed = circuit.failed(slot.failed, key, now);
         slot.tried = true;
         self.weigh_failure(id, &error, circuit.health(now).failing_messages > 1);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::Shard;
 use super::lanes::LaneId;
-use super::slots::{SlotId, Step};
+use super::slots::{Slot, SlotId, Step};
 use crate::engine::circuit::Tick;
 use crate::engine::{Call, CallId, Shared, history};
 use crate::model::Millis;
@@ -16,6 +16,24 @@ pub(in crate::engine) struct Pick {
     pub retries: bool,
     /// Only a suspect, as the call will run alone.
     pub suspect: bool,
+}
+
+/// What a lane is queued for. Its head can change meanwhile, and it is then queued again.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    FirstAttempt,
+    Retry,
+    Suspect,
+}
+
+impl Kind {
+    fn of(head: &Slot) -> Self {
+        match (head.suspect, head.tried) {
+            (true, _) => Self::Suspect,
+            (false, true) => Self::Retry,
+            (false, false) => Self::FirstAttempt,
+        }
+    }
 }
 
 /// Lanes whose head could run when they were queued.
@@ -45,14 +63,15 @@ impl Shard {
     /// Queues a lane whose head can run, or recycles one that is empty.
     pub(super) fn wake(&mut self, id: LaneId) {
         let Some(head) = self.runnable(id) else { return self.lanes.close_if_idle(id) };
-        if std::mem::replace(&mut self.lanes[id].queued, true) {
+        let kind = Kind::of(&self.slots[head]);
+        if std::mem::replace(&mut self.lanes[id].queued[kind as usize], true) {
             return;
         }
-        match &self.slots[head] {
-            head if head.suspect => self.ready.suspects.push_back(id),
-            head if head.tried => self.ready.retries.push_back(id),
-            head if head.weight > 0 => self.ready.next.push_back(id),
-            _ => self.ready.backlog.push_back(id),
+        match kind {
+            Kind::Suspect => self.ready.suspects.push_back(id),
+            Kind::Retry => self.ready.retries.push_back(id),
+            Kind::FirstAttempt if self.slots[head].weight > 0 => self.ready.next.push_back(id),
+            Kind::FirstAttempt => self.ready.backlog.push_back(id),
         }
     }
 
@@ -81,7 +100,7 @@ impl Shard {
         calls: &mut Vec<Call>,
     ) -> Option<bool> {
         let id = match (pick.suspect, self.halting.is_empty()) {
-            (true, true) => self.pop(|ready| &mut ready.suspects),
+            (true, true) => self.pop(Kind::Suspect, |ready| &mut ready.suspects),
             (false, true) => self.pick(pick, shared),
             (suspect, false) => self.pick_halting(suspect),
         }?;
@@ -105,9 +124,9 @@ impl Shard {
         if !self.halting.is_empty() {
             return self.pick_halting(true);
         }
-        let id = self.pop(|ready| &mut ready.suspects)?;
+        let id = self.pop(Kind::Suspect, |ready| &mut ready.suspects)?;
         let lane = self.slots[id].lane?;
-        self.lanes[lane].queued = true;
+        self.lanes[lane].queued[Kind::Suspect as usize] = true;
         self.ready.suspects.push_front(lane);
         Some(id)
     }
@@ -119,15 +138,17 @@ impl Shard {
 
     fn pick(&mut self, pick: Pick, shared: &Shared) -> Option<SlotId> {
         if pick.first_attempts
-            && let Some(id) = self.pop(|ready| &mut ready.next)
+            && let Some(id) = self.pop(Kind::FirstAttempt, |ready| &mut ready.next)
         {
             return Some(id);
         }
         (0..3).find_map(|_| {
             self.ready.turn = (self.ready.turn + 1) % 3;
             match self.ready.turn {
-                0 if pick.retries => self.pop(|ready| &mut ready.retries),
-                1 if pick.first_attempts => self.pop(|ready| &mut ready.backlog),
+                0 if pick.retries => self.pop(Kind::Retry, |ready| &mut ready.retries),
+                1 if pick.first_attempts => {
+                    self.pop(Kind::FirstAttempt, |ready| &mut ready.backlog)
+                }
                 2 if pick.first_attempts => self.admit_runnable(shared),
                 _ => None,
             }
@@ -140,11 +161,15 @@ impl Shard {
         heads.find(|&head| self.slots[head].suspect == suspect)
     }
 
-    fn pop(&mut self, queue: impl Fn(&mut Ready) -> &mut VecDeque<LaneId>) -> Option<SlotId> {
+    fn pop(
+        &mut self,
+        kind: Kind,
+        queue: impl Fn(&mut Ready) -> &mut VecDeque<LaneId>,
+    ) -> Option<SlotId> {
         loop {
             let lane = queue(&mut self.ready).pop_front()?;
-            self.lanes[lane].queued = false;
-            match self.runnable(lane) {
+            self.lanes[lane].queued[kind as usize] = false;
+            match self.runnable(lane).filter(|&head| Kind::of(&self.slots[head]) == kind) {
                 Some(head) => return Some(head),
                 None => self.lanes.close_if_idle(lane),
             }
