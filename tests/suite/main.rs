@@ -6,5 +6,6 @@ mod support;
 mod conformance;
 mod operating;
 mod policy;
+mod simulation;
 mod volume;
 mod watching;

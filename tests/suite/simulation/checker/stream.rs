@@ -1,0 +1,154 @@
+//! One partition through all its owners: nothing is lost, and no key skips or ends stale.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use retake::ledger::Lease;
+
+use super::facts::{Change, Delivery, Row};
+use super::{Verdict, require};
+
+/// Messages go by their position in the partition.
+#[derive(Default)]
+pub struct Stream {
+    pub owner: Option<Lease>,
+    /// A crash, a lost lease, an abandoned call or a rewind has happened.
+    pub may_repeat: bool,
+    pub unread: usize,
+    /// By an operator.
+    pub paused: bool,
+    pub ledger: BTreeMap<u64, Row>,
+    pub positions: BTreeMap<Delivery, usize>,
+    messages: Vec<Fate>,
+    keys: BTreeMap<u32, Key>,
+}
+
+#[derive(Default)]
+struct Fate {
+    line: Option<u32>,
+    /// Ledger entries that hold it.
+    entries: usize,
+    finished: bool,
+    /// A policy has let its successors go on for good, so a redrive is stale by choice.
+    continued: bool,
+    /// An older message has succeeded after it did, so it has to be settled again.
+    overwritten: bool,
+}
+
+#[derive(Default)]
+struct Key {
+    unfinished: BTreeSet<usize>,
+    /// Unfinished, and never a dead letter that steps aside.
+    blocking: BTreeSet<usize>,
+    succeeded: BTreeSet<usize>,
+}
+
+impl Stream {
+    pub fn publish(&mut self, line: Option<u32>) {
+        if let Some(line) = line {
+            let key = self.keys.entry(line).or_default();
+            key.unfinished.insert(self.messages.len());
+            key.blocking.insert(self.messages.len());
+        }
+        self.messages.push(Fate { line, ..Fate::default() });
+    }
+
+    pub fn published(&self) -> usize {
+        self.messages.len()
+    }
+
+    pub fn line(&self, position: usize) -> Option<u32> {
+        self.messages[position].line
+    }
+
+    fn key(&mut self, position: usize) -> Option<&mut Key> {
+        self.keys.get_mut(&self.messages[position].line?)
+    }
+
+    pub fn called(&mut self, position: usize) -> Verdict {
+        let repeats = self.messages[position].finished && !self.may_repeat;
+        require!(!repeats, NoDuplicates, "message {position} runs again after only clean stops");
+        let first = self.key(position).and_then(|key| key.blocking.first().copied());
+        let skipped = first.filter(|&first| first < position);
+        require!(skipped.is_none(), KeyOrder, "message {position} runs before {skipped:?}");
+        Ok(())
+    }
+
+    /// A success that the owner has heard of. Those of a dead owner may land at any time.
+    pub fn applied(&mut self, position: usize) {
+        let continued = self.messages[position].continued;
+        let Some(key) = self.key(position).filter(|_| !continued) else { return };
+        key.succeeded.insert(position);
+        for newer in key.succeeded.split_off(&(position + 1)) {
+            self.messages[newer].overwritten = true;
+        }
+    }
+
+    pub fn finish(&mut self, position: usize, by: Lease) {
+        self.messages[position].finished = true;
+        self.messages[position].overwritten &= self.owner != Some(by);
+        if let Some(key) = self.key(position) {
+            key.unfinished.remove(&position);
+            key.blocking.remove(&position);
+        }
+    }
+
+    pub fn step_aside(&mut self, position: usize, for_good: bool) {
+        self.messages[position].continued |= for_good;
+        if let Some(key) = self.key(position) {
+            key.blocking.remove(&position);
+        }
+    }
+
+    pub fn rewind(&mut self, unread: usize) {
+        (self.unread, self.may_repeat) = (unread, true);
+    }
+
+    pub fn land(&mut self, changes: Vec<Change>, unread: usize) -> Verdict {
+        let mut left: Vec<_> = (self.unread..unread).collect();
+        let mut written = Vec::new();
+        self.unread = unread;
+        for change in changes {
+            let (seq, row) = match change {
+                Change::Entry(seq, row) => (seq, row),
+                Change::Paused(paused) => {
+                    self.paused = paused;
+                    continue;
+                }
+            };
+            if let Some(old) = self.ledger.remove(&seq) {
+                let position = self.positions[&old.sight.delivery];
+                self.messages[position].entries -= 1;
+                left.push(position);
+            }
+            if let Some(row) = row {
+                let position = self.positions[&row.sight.delivery];
+                self.messages[position].entries += 1;
+                written.push(position);
+                self.ledger.insert(seq, row);
+            }
+        }
+        for position in left {
+            let Fate { entries, finished, .. } = self.messages[position];
+            let kept = finished || entries > 0 || position >= unread;
+            require!(kept, NothingLost, "message {position} is unfinished, and is nowhere");
+        }
+        for position in written {
+            let key = self.key(position);
+            let before = key.and_then(|key| key.unfinished.range(..position).next_back().copied());
+            let gap = before.filter(|&before| self.messages[before].entries == 0);
+            require!(gap.is_none(), Ledger, "message {position} is stored, and {gap:?} is not");
+        }
+        Ok(())
+    }
+
+    pub fn end(&self) -> Verdict {
+        for (position, fate) in self.messages.iter().enumerate() {
+            require!(fate.finished, Liveness, "message {position} never finished");
+            require!(!fate.overwritten, KeyOrder, "a key ends on a message older than {position}");
+        }
+        require!(self.ledger.is_empty(), Liveness, "the ledger keeps {:?}", self.ledger);
+        let unread = self.messages.len() - self.unread;
+        require!(unread == 0, Liveness, "{unread} finished messages are still in the source");
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! Reads a ledger and sends commands through it, as the command line does.
+
+use bytes::Bytes;
+use retake::ledger::{Command, Entry, Key, Order, Record, Target};
+use retake::model::Ordering;
+
+use super::checker::facts::{Delivery, Wish};
+use super::witness;
+use super::world::World;
+
+impl World {
+    pub fn entries(&self, partition: usize) -> Vec<Entry> {
+        let store = &self.stores[partition];
+        let values = store.live.iter().filter(|(key, _)| matches!(key, Key::Entry(_)));
+        values.map(|(_, value)| Entry::decode(&store.name, value).expect("it is intact")).collect()
+    }
+
+    pub fn dead_letters(&self, partition: usize) -> Vec<Entry> {
+        self.entries(partition).into_iter().filter(|entry| entry.death().is_some()).collect()
+    }
+
+    /// Ends an operator's pause, and redrives every dead letter.
+    pub fn release_all(&mut self, partition: usize) {
+        let mut records = vec![self.pause(false)];
+        for letters in self.dead_letters(partition).chunks(Command::MAX_TARGETS) {
+            records.push(self.redrive(letters, None));
+        }
+        records.into_iter().for_each(|record| self.append(partition, record));
+    }
+
+    pub fn redrive(&mut self, letters: &[Entry], body: Option<Bytes>) -> Record {
+        let edited = body.as_deref().map(witness::digest);
+        let targets = letters.iter().map(Target::from).collect();
+        self.command(
+            Order::Redrive { targets, body },
+            Wish::Redrive { targets: deaths(letters), edited },
+        )
+    }
+
+    pub fn discard(&mut self, letters: &[Entry]) -> Record {
+        let targets = letters.iter().map(Target::from).collect();
+        self.command(Order::Discard { targets }, Wish::Discard { targets: deaths(letters) })
+    }
+
+    pub fn pause(&mut self, paused: bool) -> Record {
+        self.command(if paused { Order::Pause } else { Order::Resume }, Wish::Pause(paused))
+    }
+
+    pub fn retry_now(&mut self, entries: Option<&[Entry]>) -> Record {
+        let wish = Wish::RetryNow { targets: entries.map(deliveries) };
+        self.command(Order::RetryNow { seqs: entries.map(seqs) }, wish)
+    }
+
+    /// Purges the entries that have the same key as `sample`.
+    pub fn purge(&mut self, partition: usize, sample: &Entry) -> Record {
+        let mut entries = self.entries(partition);
+        let key = |entry: &Entry| {
+            let mut message = entry.message.clone();
+            self.plan.settings.key.apply(&mut message);
+            message.key().map(Vec::from).ok_or(entry.seq)
+        };
+        entries.retain(|entry| key(entry) == key(sample));
+        let whole_key = self.plan.settings.ordering == Ordering::Key;
+        let wish = Wish::Purge { targets: deliveries(&entries), whole_key };
+        self.command(Order::Purge { seqs: seqs(&entries) }, wish)
+    }
+
+    /// Ejects a ledger's first entries.
+    pub fn eject(&mut self, entries: &[Entry]) -> Record {
+        let through = entries.last().expect("there is something to eject").seq;
+        self.command(Order::Eject { through }, Wish::Eject { targets: deliveries(entries) })
+    }
+
+    fn command(&mut self, order: Order, wish: Wish) -> Record {
+        // Ids say nothing of the order in which commands were given.
+        let id = self.rng.u64(..);
+        self.wishes.insert(id, wish);
+        Record { key: Key::Command(id), value: Some(Command { at: self.now, order }.encode()) }
+    }
+}
+
+fn seqs(entries: &[Entry]) -> Vec<u64> {
+    entries.iter().map(|entry| entry.seq).collect()
+}
+
+fn deliveries(entries: &[Entry]) -> Vec<Delivery> {
+    entries.iter().map(|entry| witness::sight(&entry.message).delivery).collect()
+}
+
+fn deaths(letters: &[Entry]) -> Vec<(Delivery, u32)> {
+    deliveries(letters).into_iter().zip(letters.iter().map(Entry::redrives)).collect()
+}

@@ -1,0 +1,141 @@
+//! Bad days under the real `standard` policy and default settings, on both kinds of broker.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+
+use retake::model::{Error, Failure, Message, Millis};
+use retake::policy::{Module, Policy};
+
+use super::plan::{Kind, Plan};
+use super::script::Script;
+use super::witness::position;
+use super::world::{HOUR, MINUTE, SECOND, START, World};
+
+const KINDS: [Kind; 2] = [Kind::Log, Kind::Queue { prefetch: 500 }];
+
+static STANDARD: LazyLock<Arc<Module>> = LazyLock::new(|| Module::load("standard").unwrap());
+
+/// Calls take 5 ms. Also gives the longest that the policy was told a message had been failing.
+fn deploy(
+    plan: Plan,
+    mut service: impl FnMut(&Message, Millis) -> Result<(), Error> + 'static,
+) -> (World, Rc<Cell<Millis>>) {
+    let mut policy = Policy::new(Arc::clone(&STANDARD), &serde_json::json!({})).unwrap();
+    let longest = Rc::new(Cell::new(0));
+    let seen = Rc::clone(&longest);
+    let script = Script(
+        move |message: &Message, now| (5, service(message, now)),
+        move |failure: &Failure<'_>| {
+            seen.set(seen.get().max(failure.since_first_failure));
+            policy.decide(failure)
+        },
+    );
+    (World::new(plan, script, 0), longest)
+}
+
+fn answer(status: u16) -> Error {
+    Error::from("no").with_status(status)
+}
+
+fn rides_out_three_hours_of(error: &Error) {
+    for kind in KINDS {
+        let (error, outage) = (error.clone(), START + 10 * SECOND..START + 10 * SECOND + 3 * HOUR);
+        let service = move |_: &Message, now| match outage.contains(&now) {
+            true => Err(error.clone()),
+            false => Ok(()),
+        };
+        let (mut world, longest) = deploy(Plan::of(kind), service);
+        world.traffic(10, 10 * SECOND, 200);
+        let healthy = world.total("call") * (MINUTE / (10 * SECOND));
+        assert!(healthy > 5_900, "{healthy} calls a minute");
+
+        world.traffic(10, SECOND, 200);
+        assert!(world.total("pause") > 0, "{kind:?} has not paused");
+        let mut busiest = 0;
+        for _ in 0..179 {
+            let before = world.total("call");
+            world.traffic(4 * SECOND, MINUTE, 200);
+            busiest = busiest.max(world.total("call") - before);
+        }
+        assert!(busiest * 100 < healthy, "{kind:?}: {busiest} probes in a minute");
+        assert!(longest.get() < MINUTE, "paused time has aged a message");
+
+        // The checker holds every call of the recovery to the set concurrency.
+        world.run_for(2 * MINUTE);
+        assert!(world.stores[0].is_spent(), "{kind:?} has not recovered by itself");
+        assert_eq!(world.total("dead-letter") + world.total("discard"), 0);
+        println!("{kind:?}: at most {busiest} probes a minute, against {healthy} healthy calls");
+        world.finish();
+    }
+}
+
+#[test]
+fn three_hours_of_refused_connections_kill_nothing() {
+    rides_out_three_hours_of(&Error::unreachable("connection refused"));
+}
+
+#[test]
+fn three_hours_of_503s_kill_nothing() {
+    rides_out_three_hours_of(&answer(503));
+}
+
+#[test]
+fn a_poison_503_among_healthy_traffic_is_dead_lettered() {
+    for kind in KINDS {
+        let service = |message: &Message, _| match position(message) {
+            7 => Err(answer(503)),
+            _ => Ok(()),
+        };
+        let (mut world, _) = deploy(Plan::of(kind), service);
+        world.traffic(100, MINUTE, 20);
+        world.run_for(5 * MINUTE);
+
+        let letters = world.dead_letters(0);
+        let [letter] = &letters[..] else { panic!("{kind:?} has {letters:?}") };
+        assert_eq!((position(&letter.message), letter.history.as_ref().unwrap().attempts), (7, 5));
+        assert_eq!(world.total("pause"), 0);
+        // Its key has 30 of the 600 messages.
+        assert_eq!((world.entries(0).len(), world.total("call")), (30, 570 + 5));
+    }
+}
+
+#[test]
+fn a_handler_that_refuses_everything_meets_the_budget() {
+    for kind in KINDS {
+        let (mut world, _) = deploy(Plan::of(kind), |_, _| Err(answer(400)));
+        (0..2_000).for_each(|key| world.publish(0, Some(key)));
+        world.run_for(MINUTE);
+        let dead = world.total("dead-letter");
+        assert!((1_550..=1_600).contains(&dead), "{kind:?}: {dead} in the first minute");
+        assert!(world.hosts.values().all(|host| host.engine.stats(world.now).throttled));
+        println!("{kind:?}: {dead} dead letters in the first minute");
+
+        world.run_for(MINUTE);
+        assert_eq!(world.dead_letters(0).len(), 2_000, "real poison must still drain");
+    }
+}
+
+#[test]
+fn a_long_line_behind_a_dead_letter_leaves_memory_and_delays_nobody() {
+    for kind in KINDS {
+        let mut plan = Plan::of(kind);
+        (plan.settings.window, plan.settings.read_ahead) = (64 << 10, 16 << 10);
+        let service = |message: &Message, now| match position(message) {
+            0 if now < START + HOUR => Err(answer(422)),
+            _ => Ok(()),
+        };
+        let (mut world, _) = deploy(plan, service);
+        (0..5_000).for_each(|_| world.publish(0, Some(0)));
+        world.publish(0, Some(1));
+        let mut peak = 0;
+        for _ in 0..2_000 {
+            world.run_for(10);
+            peak = world.hosts.values().map(|host| host.in_memory()).fold(peak, usize::max);
+        }
+        assert_eq!((world.total("call"), world.entries(0).len()), (2, 5_000), "{kind:?}");
+        assert!((100..1_000).contains(&peak), "{kind:?} held {peak} messages in memory");
+        world.run_for(HOUR);
+        world.finish();
+    }
+}
