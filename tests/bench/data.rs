@@ -11,6 +11,8 @@ pub enum Keys {
     Even(u32),
     /// The n-th of this many is 1/n as likely as the first.
     Skewed(u32),
+    /// Like `Even`, but under other names, for messages that are to be parked.
+    Held(u32),
     Distinct,
     None,
 }
@@ -53,7 +55,7 @@ impl Data {
 
     pub fn key_count(&self) -> u32 {
         match self.keys {
-            Keys::Even(count) | Keys::Skewed(count) => count,
+            Keys::Even(count) | Keys::Held(count) | Keys::Skewed(count) => count,
             Keys::Distinct | Keys::None => self.messages,
         }
     }
@@ -63,7 +65,7 @@ impl Data {
         (0..self.messages).map(move |number| {
             let draw = mix(number, 1);
             let key = match self.keys {
-                Keys::Even(count) => (draw % u64::from(count)) as u32,
+                Keys::Even(count) | Keys::Held(count) => (draw % u64::from(count)) as u32,
                 Keys::Skewed(count) => {
                     f64::from(count).powf(draw as f64 / (1u64 << 63) as f64) as u32 - 1
                 }
@@ -76,7 +78,22 @@ impl Data {
     }
 
     pub fn key(&self, stamp: Stamp) -> Option<String> {
-        (self.keys != Keys::None).then(|| format!("c-{}", stamp.key))
+        match self.keys {
+            Keys::None => None,
+            Keys::Held(_) => Some(format!("held-{}", stamp.key)),
+            _ => Some(format!("c-{}", stamp.key)),
+        }
+    }
+
+    pub fn partition(&self, stamp: Stamp) -> usize {
+        (stamp.key % self.partitions) as usize
+    }
+
+    /// How many messages each partition gets.
+    pub fn spread(&self) -> Vec<i64> {
+        let mut counts = vec![0; self.partitions as usize];
+        self.stamps().for_each(|stamp| counts[self.partition(stamp)] += 1);
+        counts
     }
 
     /// A JSON object, padded with random letters so that compression flatters nobody.

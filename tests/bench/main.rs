@@ -3,21 +3,28 @@
 mod contenders;
 mod data;
 mod meter;
+mod report;
+mod row;
 mod rows;
 mod stage;
 mod tally;
 
+use std::time::Instant;
+
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use tracing::level_filters::LevelFilter;
 
 use crate::contenders::Job;
-use crate::rows::{Contender, Row};
+use crate::report::Series;
+use crate::row::{Broker, Contender};
+use crate::stage::{Kafka, Stage};
 
 /// Benchmarks retake beside its peers and beside a bare client.
 #[derive(Parser)]
 #[command(bin_name = "tests/bench/run")]
 struct Options {
-    /// The rows to run; all by default
+    /// The rows to run, all by default. A name may end in *
     rows: Vec<String>,
     /// Only these contenders
     #[arg(short, long, value_delimiter = ',')]
@@ -34,12 +41,27 @@ struct Options {
     /// A librdkafka setting for retake and the bare loop
     #[arg(long, value_name = "NAME=VALUE", value_parser = setting)]
     set: Vec<(String, String)>,
-    /// The seconds after which a run has failed
-    #[arg(long, default_value_t = 180)]
+    /// Another line for retake's config, such as "ledger.memory = '16MB'"
+    #[arg(long, value_name = "LINE")]
+    config: Vec<String>,
+    /// The most seconds that a peer is warmed up, and then measured
+    #[arg(long, value_name = "SECONDS", default_value_t = 4)]
+    patience: u64,
+    /// The time after which a run has failed
+    #[arg(long, value_name = "SECONDS", default_value_t = 180)]
     timeout: u64,
-    /// Lists the rows
+    /// Writes the results to docs/performance.md and its chart
+    #[arg(long, conflicts_with_all = ["rows", "only", "wrap", "set", "config"])]
+    publish: bool,
+    /// Lists the rows and their contenders
     #[arg(long)]
     list: bool,
+    /// Deletes the Kafka topics that runs have kept for reuse
+    #[arg(long)]
+    clean: bool,
+    /// Prints which of kafka, rabbitmq and java the other arguments need.
+    #[arg(long, hide = true)]
+    needs: bool,
     /// Makes this process a contender.
     #[arg(long, hide = true)]
     job: Option<String>,
@@ -53,15 +75,40 @@ fn setting(text: &str) -> Result<(String, String)> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
+fn is_named(row: &str, name: &str) -> bool {
+    name.strip_suffix('*').map_or(row == name, |start| row.starts_with(start))
+}
+
 impl Options {
-    fn runs(&self) -> Result<Vec<(Row, Contender)>> {
+    fn selection(&self) -> Result<Vec<Series>> {
         let mut rows = rows::all(self.scale);
         for name in &self.rows {
-            ensure!(rows.iter().any(|row| row.name == name), "there is no row {name}; see --list");
+            ensure!(
+                rows.iter().any(|row| is_named(row.name, name)),
+                "no row is {name}; see --list"
+            );
         }
-        rows.retain(|row| self.rows.is_empty() || self.rows.iter().any(|name| name == row.name));
-        let runs = rows.iter().flat_map(|row| row.contenders.iter().map(|&who| (row.clone(), who)));
-        Ok(runs.filter(|(_, who)| self.only.is_empty() || self.only.contains(who)).collect())
+        rows.retain(|row| self.rows.is_empty() || self.rows.iter().any(|n| is_named(row.name, n)));
+        let mut all = Vec::new();
+        for row in rows {
+            let chosen = |who: &&Contender| self.only.is_empty() || self.only.contains(who);
+            for &contender in row.contenders.iter().filter(chosen) {
+                all.push(Series { row: row.clone(), contender, samples: Vec::new() });
+            }
+        }
+        ensure!(!all.is_empty(), "those rows have no such contender; see --list");
+        Ok(all)
+    }
+
+    fn print_needs(&self) -> Result<()> {
+        let all = if self.list || self.clean { Vec::new() } else { self.selection()? };
+        let needs = [
+            ("kafka", self.clean || all.iter().any(|one| one.row.broker == Broker::Kafka)),
+            ("rabbitmq", all.iter().any(|one| matches!(one.row.broker, Broker::RabbitMq { .. }))),
+            ("java", all.iter().any(|one| one.contender.is_peer())),
+        ];
+        needs.iter().filter(|(_, needed)| *needed).for_each(|(name, _)| println!("{name}"));
+        Ok(())
     }
 }
 
@@ -71,11 +118,17 @@ fn main() -> Result<()> {
     }
     let options = Options::parse();
     if let Some(job) = &options.job {
-        let sample = serde_json::from_str::<Job>(job)?.run()?;
-        println!("{}", serde_json::to_string(&sample)?);
+        if let Ok(level) = std::env::var("RETAKE_LOG_LEVEL") {
+            let logs = tracing_subscriber::fmt().with_max_level(level.parse::<LevelFilter>()?);
+            logs.with_writer(std::io::stderr).init();
+        }
+        println!("{}", serde_json::to_string(&serde_json::from_str::<Job>(job)?.run()?)?);
+    } else if options.needs {
+        options.print_needs()?;
     } else if options.list {
         for row in rows::all(options.scale) {
-            println!("{:18}{}", row.name, row.about);
+            let contenders: Vec<_> = row.contenders.iter().map(ToString::to_string).collect();
+            println!("{:18}{:48}{}", row.name, row.about, contenders.join(", "));
         }
     } else {
         measure(&options)?;
@@ -85,21 +138,34 @@ fn main() -> Result<()> {
 
 #[tokio::main]
 async fn measure(options: &Options) -> Result<()> {
-    let runs = options.runs()?;
+    if options.clean {
+        return Kafka::connect()?.delete(|topic| topic.starts_with("bench-")).await;
+    }
+    let (stage, mut all, mut failures) = (Stage::new(options).await?, options.selection()?, 0);
     for _ in 0..options.rounds {
-        for (row, contender) in &runs {
-            let sample = stage::run(options, row, *contender).await;
-            let sample = sample.with_context(|| format!("{contender} failed {}", row.name))?;
-            let count = sample.count as f64;
-            println!(
-                "{:18}{contender:10}{:>10.0} /s {:>8.2} µs CPU {:>6} MB  p99 {:?} µs",
-                row.name,
-                count / sample.seconds,
-                sample.cpu_seconds * 1e6 / count,
-                sample.peak_bytes / 1_000_000,
-                sample.p99_micros,
-            );
+        for Series { row, contender, samples } in &mut all {
+            let started = Instant::now();
+            let outcome = stage.run(row, *contender).await;
+            eprint!("{:17}{contender:20}{:5.1} s ", row.name, started.elapsed().as_secs_f64());
+            match outcome {
+                Ok(sample) => {
+                    eprintln!("{}", report::progress(&sample));
+                    samples.push(sample);
+                }
+                Err(error) => {
+                    eprintln!("FAILED: {error:#}");
+                    failures += 1;
+                }
+            }
         }
+    }
+    all.retain(|one| !one.samples.is_empty());
+    for (_, table) in report::tables(&all).iter().filter(|(_, table)| !table.is_empty()) {
+        print!("\n{table}");
+    }
+    ensure!(failures == 0, "{failures} of the runs failed");
+    if options.publish {
+        report::publish(&all, options.rounds)?;
     }
     Ok(())
 }

@@ -15,8 +15,8 @@ pub struct Sample {
     pub cpu_seconds: f64,
     pub peak_bytes: u64,
     pub p99_micros: Option<u32>,
-    /// Messages that were finished out of their key's order.
-    pub out_of_order: u64,
+    /// Messages that were finished out of their key's order, where there is one to keep.
+    pub out_of_order: Option<u64>,
     /// Messages that were handled again after they were finished.
     pub repeats: u64,
     /// Messages that were refused for good, and so belong in the dead-letter topic.

@@ -2,123 +2,176 @@
 
 use std::time::Duration;
 
-use clap::ValueEnum;
-use serde::{Deserialize, Serialize};
-
 use crate::data::{Data, Keys};
-
-/// Every contender's wait before a retry. It is short so that the work, not the wait, is measured.
-pub const BACKOFF: Duration = Duration::from_millis(10);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Contender {
-    Bare,
-    Retake,
-}
-
-impl std::fmt::Display for Contender {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(self.to_possible_value().expect("none is skipped").get_name())
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Faults {
-    None,
-    /// 10% of messages fail once, and 0.1% are poison.
-    Messages {
-        park: bool,
-    },
-    /// 1% of keys always fail.
-    Keys,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Work {
-    /// Handles a backlog as fast as it can.
-    Backlog,
-    /// Handles messages as they are sent.
-    Steady { per_second: u32 },
-}
-
-#[derive(Clone)]
-pub struct Row {
-    pub name: &'static str,
-    pub about: &'static str,
-    pub contenders: &'static [Contender],
-    pub work: Work,
-    pub data: Data,
-    pub faults: Faults,
-    pub concurrency: usize,
-    /// How long a call waits.
-    pub delay: Duration,
-    /// More lines for retake's `[source]`.
-    pub source: &'static str,
-}
+use crate::row::Contender::*;
+use crate::row::{Broker, Faults, Field, Row, Work};
 
 const USUAL: Data =
     Data { messages: 2_000_000, keys: Keys::Even(10_000), partitions: 6, body: 200, headers: 0 };
+const PARKED: Data = Data { messages: 1_000_000, keys: Keys::Held(500), body: 1000, ..USUAL };
+const QUORUM: Broker = Broker::RabbitMq { queue_type: "quorum" };
 
-fn row(name: &'static str, about: &'static str) -> Row {
+/// Every row, with `scale` times its usual number of messages.
+pub fn all(scale: f64) -> Vec<Row> {
+    let resize = |data: &mut Data| {
+        data.messages = ((f64::from(data.messages) * scale) as u32).max(100);
+    };
+    let mut rows = [kafka(), others(), wide(), commands()].concat();
+    for row in &mut rows {
+        resize(&mut row.data);
+        if let Work::Park(held) | Work::Restore(held) | Work::Beside(held) = &mut row.work {
+            resize(held);
+        }
+    }
+    rows
+}
+
+fn alone(name: &'static str, about: &'static str) -> Row {
     Row {
         name,
         about,
-        contenders: &[Contender::Retake],
+        contenders: &[Retake],
+        broker: Broker::Kafka,
         work: Work::Backlog,
         data: USUAL,
         faults: Faults::None,
         concurrency: 64,
         delay: Duration::ZERO,
-        source: "",
+        config: String::new(),
     }
 }
 
-fn wide(name: &'static str, about: &'static str, data: Data) -> Row {
-    Row { contenders: &[Contender::Bare, Contender::Retake], data, ..row(name, about) }
+fn paired(name: &'static str, about: &'static str) -> Row {
+    Row { contenders: &[Bare, Retake], ..alone(name, about) }
 }
 
-pub fn all(scale: f64) -> Vec<Row> {
-    use Contender::*;
-    let steady = Row {
-        work: Work::Steady { per_second: 5_000 },
-        data: Data { messages: 30_000, ..USUAL },
-        ..row("steady", "5,000 messages a second")
+fn sized(messages: u32) -> Data {
+    Data { messages, ..USUAL }
+}
+
+fn failing(name: &'static str, about: &'static str, config: &str) -> Row {
+    Row { faults: Faults::Messages { park: false }, config: config.into(), ..alone(name, about) }
+}
+
+fn kafka() -> Vec<Row> {
+    let steady = |name, about, faults| Row {
+        work: Work::Steady { per_second: 10_000 },
+        data: sized(40_000),
+        faults,
+        ..alone(name, about)
     };
-    let half = Data { messages: 1_000_000, ..USUAL };
-    let mut rows = vec![
-        Row { contenders: &[Bare, Retake], ..row("healthy", "no-op handler") },
+    vec![
         Row {
-            faults: Faults::Messages { park: false },
-            ..row("failing", "10% fail once, 0.1% are poison")
+            contenders: &[Bare, Retake, SpringKafka, ParallelConsumer],
+            ..alone("healthy", "Kafka, no-op handler")
+        },
+        Row {
+            contenders: &[Retake, SpringKafka, SpringRetryTopics, ParallelConsumer],
+            ..failing("failing", "10% fail once, 0.1% are poison", "")
+        },
+        Row {
+            contenders: &[Bare, Retake, ParallelConsumer],
+            data: sized(300_000),
+            concurrency: 1000,
+            delay: Duration::from_millis(10),
+            ..alone("slow", "10 ms handler, concurrency 1,000")
+        },
+        steady("steady", "10,000 messages a second", Faults::None),
+        steady("steady-failing", "the same while 1% of keys fail", Faults::Keys),
+        Row { work: Work::Park(PARKED), ..alone("park", "parking 1,000,000 messages of 1 kB") },
+        Row { work: Work::Restore(PARKED), ..paired("restore", "restoring that ledger") },
+        Row { work: Work::Beside(PARKED), ..alone("parked", "no-op handler beside that ledger") },
+    ]
+}
+
+fn others() -> Vec<Row> {
+    let idle = |name, about, broker| Row {
+        broker,
+        work: Work::Idle,
+        data: sized(100),
+        ..alone(name, about)
+    };
+    vec![
+        Row {
+            contenders: &[Bare, Retake, SpringAmqp],
+            broker: QUORUM,
+            data: sized(150_000),
+            ..alone("rabbitmq", "RabbitMQ quorum queue, no-op handler")
+        },
+        Row { work: Work::Http, data: sized(300_000), ..paired("http", "HTTP handler") },
+        Row { contenders: &[Bare, Retake], ..decide("decision", "one decision", None) },
+        idle("idle", "idle on Kafka", Broker::Kafka),
+        idle("idle-rabbitmq", "idle on RabbitMQ", QUORUM),
+        idle("idle-local", "idle on the local broker", Broker::Local),
+    ]
+}
+
+fn decide(name: &'static str, about: &'static str, rules: Option<Field>) -> Row {
+    let (work, data) = (Work::Decide(rules), sized(500_000));
+    Row { broker: Broker::None, work, data, ..alone(name, about) }
+}
+
+fn wide() -> Vec<Row> {
+    let shaped = |name, about, data| Row { data, ..paired(name, about) };
+    let half = sized(1_000_000);
+    let rules = (0..200).map(|n| format!("{{ when.type = 'E{n}', action = 'dead-letter' }}"));
+    let rules = format!("policy.settings.rules = [{}]", rules.collect::<Vec<_>>().join(","));
+    vec![
+        shaped("one-key", "one key", Data { keys: Keys::Even(1), ..half }),
+        shaped("distinct-keys", "all keys distinct", Data { keys: Keys::Distinct, ..half }),
+        shaped("skewed-keys", "Zipf keys", Data { keys: Keys::Skewed(10_000), ..half }),
+        shaped("no-keys", "no keys", Data { keys: Keys::None, ..half }),
+        shaped("one-partition", "1 partition", Data { partitions: 1, ..half }),
+        shaped("many-partitions", "200 partitions", Data { partitions: 200, ..half }),
+        shaped("large-bodies", "100 kB bodies", Data { body: 100_000, ..sized(8_000) }),
+        shaped("many-headers", "50 headers", Data { headers: 50, ..sized(200_000) }),
+        Row {
+            config: "source.key.json = '/customer/id'".into(),
+            ..alone("json-key", "key from a JSON pointer")
         },
         Row {
             faults: Faults::Messages { park: true },
-            ..row("failing-park", "the same, and poison parks its key")
+            ..alone("failing-park", "failing, and poison parks its key")
         },
+        failing("failing-rules", "failing, with 200 rules", &rules),
+        failing("failing-record", "failing, with a recording", "record.path = 'failures.jsonl'"),
+        failing("failing-shadow", "failing, with a shadow", "policy.shadow = 'standard'"),
+        decide("rules-status", "one decision, 200 rules on the status", Some(Field::Status)),
+        decide("rules-type", "one decision, 200 rules on the type", Some(Field::Type)),
+        decide("rules-header", "one decision, 200 rules on a header", Some(Field::Header)),
+        decide("rules-message", "one decision, 200 rules on the text", Some(Field::Message)),
         Row {
-            data: Data { messages: 300_000, ..USUAL },
-            concurrency: 1000,
-            delay: Duration::from_millis(10),
-            ..row("slow", "10 ms handler, concurrency 1,000")
+            broker: Broker::RabbitMq { queue_type: "classic" },
+            data: sized(150_000),
+            ..paired("rabbitmq-classic", "RabbitMQ classic queue")
         },
-        steady.clone(),
-        Row { name: "steady-failing", about: "1% of keys fail", faults: Faults::Keys, ..steady },
-        wide("one-key", "one key", Data { keys: Keys::Even(1), messages: 300_000, ..USUAL }),
-        wide("distinct-keys", "all keys distinct", Data { keys: Keys::Distinct, ..half }),
-        wide("skewed-keys", "Zipf keys", Data { keys: Keys::Skewed(10_000), ..half }),
-        wide("no-keys", "no keys", Data { keys: Keys::None, ..half }),
-        wide("one-partition", "1 partition", Data { partitions: 1, ..half }),
-        wide("many-partitions", "200 partitions", Data { partitions: 200, ..half }),
-        wide("large-bodies", "100 kB bodies", Data { body: 100_000, messages: 6_000, ..USUAL }),
-        wide("many-headers", "50 headers", Data { headers: 50, messages: 200_000, ..USUAL }),
-        Row {
-            source: r#"key = { json = "/customer/id" }"#,
-            ..row("json-key", "key from a JSON pointer")
-        },
+        Row { broker: Broker::Local, data: half, ..alone("local", "the local broker") },
+        Row { work: Work::Start, data: sized(100), ..paired("start", "start-up on Kafka") },
+    ]
+}
+
+fn commands() -> Vec<Row> {
+    let command = |(name, line)| Row {
+        contenders: &[Retake, Tenfold],
+        broker: Broker::Local,
+        work: Work::Command(line),
+        data: sized(3_000),
+        ..alone(name, line)
+    };
+    let lines = [
+        ("cli-run", "run --drain"),
+        ("cli-check", "check"),
+        ("cli-status", "status"),
+        ("cli-list", "dlq list"),
+        ("cli-stats", "dlq stats"),
+        ("cli-show", "dlq show orders/0/0"),
+        ("cli-redrive", "dlq redrive --all --yes"),
+        ("cli-discard", "dlq discard --all --yes"),
+        ("cli-pause", "pause"),
+        ("cli-resume", "resume"),
+        ("cli-retry-now", "retry-now"),
+        ("cli-purge", "purge --key dead-7 --yes"),
+        ("cli-eject", "eject --to leftover --yes"),
     ];
-    for row in &mut rows {
-        row.data.messages = ((f64::from(row.data.messages) * scale) as u32).max(100);
-    }
-    rows
+    lines.map(command).into()
 }

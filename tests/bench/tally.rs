@@ -12,10 +12,12 @@ use tokio::sync::Notify;
 
 use crate::data::{Stamp, mix};
 use crate::meter::{Mark, Sample, wrapping_micros};
-use crate::rows::{Faults, Row, Work};
+use crate::row::{Faults, Row, Work};
 
 /// The span leaves out the warm-up before it, and the last stragglers after it.
-pub const SPAN_PERCENT: [u64; 2] = [30, 95];
+pub fn span(messages: u64) -> [u64; 2] {
+    [30, 95].map(|percent| messages * percent / 100)
+}
 
 #[derive(PartialEq)]
 pub enum Answer {
@@ -95,11 +97,15 @@ fn finishable(row: &Row) -> u64 {
 impl Tally {
     pub fn new(row: &Row) -> Arc<Self> {
         let expected = finishable(row);
+        let (span, start) = match row.work {
+            Work::Start => ([0, expected], Mark::now(0).into()),
+            _ => (span(expected), OnceLock::new()),
+        };
         Arc::new(Self {
             faults: row.faults,
             expected,
-            span: SPAN_PERCENT.map(|percent| (expected * percent / 100).max(1)),
-            marks: Default::default(),
+            span,
+            marks: [start, OnceLock::new()],
             count: AtomicU64::new(0),
             finished: Bits::new(row.data.messages),
             failed: Bits::new(row.data.messages),
@@ -168,7 +174,7 @@ impl Tally {
         });
         Ok(Sample {
             p99_micros,
-            out_of_order: self.out_of_order.load(Relaxed),
+            out_of_order: Some(self.out_of_order.load(Relaxed)),
             repeats: self.repeats.load(Relaxed),
             poisoned: self.poisoned.load(Relaxed),
             ..start.until(end)?

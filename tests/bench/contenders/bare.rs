@@ -1,14 +1,27 @@
-//! The limit: a client's own loop, with no ordering, retries or concurrency.
+//! The limit: a client's own loop, which orders nothing and retries nothing.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use http::header::{CONTENT_TYPE, HOST};
+use http::{Request, Uri};
+use http_body_util::Full;
+use hyper_util::rt::TokioIo;
+use lapin::Connection;
+use lapin::options::BasicAckOptions;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
 
 use super::Job;
-use crate::meter::Sample;
-use crate::rows::Row;
+use crate::data::Data;
+use crate::meter::{Mark, Sample};
+use crate::row::{PREFETCH, Row};
 use crate::tally::Tally;
 
 const COMMIT_EVERY: Duration = Duration::from_millis(200);
@@ -27,6 +40,7 @@ fn reader(job: &Job) -> Result<BaseConsumer> {
         ("queued.min.messages", "20000"),
         ("fetch.queue.backoff.ms", "5"),
         ("fetch.wait.max.ms", "250"),
+        ("enable.partition.eof", "true"),
         ("check.crcs", "true"),
         ("enable.metrics.push", "false"),
     ] {
@@ -44,7 +58,10 @@ pub fn kafka(job: &Job, row: &Row) -> Result<Sample> {
     while !tally.is_complete() {
         for _ in 0..1024 {
             let polled = consumer.poll(Duration::ZERO).or_else(|| consumer.poll(COMMIT_EVERY));
-            let Some(record) = polled.transpose()? else { break };
+            let record = match polled {
+                None | Some(Err(KafkaError::PartitionEOF(_))) => break,
+                Some(record) => record?,
+            };
             tally.handle(record.payload().unwrap_or_default());
             positions[record.partition() as usize] = record.offset() + 1;
         }
@@ -60,4 +77,93 @@ pub fn kafka(job: &Job, row: &Row) -> Result<Sample> {
         }
     }
     tally.sample()
+}
+
+/// Reads a ledger topic to its end, and looks at none of it.
+pub fn ledger(job: &Job, held: Data) -> Result<Sample> {
+    let (start, consumer) = (Mark::now(0), reader(job)?);
+    let (topic, mut all) =
+        (format!("{}.{}.ledger", job.source, job.name), TopicPartitionList::new());
+    for index in 0..held.partitions {
+        all.add_partition_offset(&topic, index as i32, Offset::Beginning)?;
+    }
+    consumer.assign(&all)?;
+    let (mut records, mut ended) = (0, 0);
+    while ended < held.partitions {
+        match consumer.poll(Duration::ZERO).or_else(|| consumer.poll(COMMIT_EVERY)) {
+            Some(Err(KafkaError::PartitionEOF(_))) => ended += 1,
+            polled => records += u32::from(polled.transpose()?.is_some()),
+        }
+    }
+    ensure!(records >= held.messages, "{topic} holds only {records} records");
+    start.until(Mark::now(held.messages.into()))
+}
+
+pub async fn rabbitmq(job: &Job, row: &Row) -> Result<Sample> {
+    let tally = Tally::new(row);
+    let connection = Connection::connect(&job.address, Default::default()).await?;
+    let channel = connection.create_channel().await?;
+    channel.basic_qos(PREFETCH, Default::default()).await?;
+    let queue = job.source.as_str().into();
+    let consuming = channel.basic_consume(queue, "".into(), Default::default(), Default::default());
+    let mut deliveries = consuming.await?;
+    while !tally.is_complete() {
+        let delivery = deliveries.next().await.context("the subscription ended")??;
+        tally.handle(&delivery.data);
+        if delivery.delivery_tag.is_multiple_of(u64::from(PREFETCH) / 4) {
+            channel.basic_ack(delivery.delivery_tag, BasicAckOptions { multiple: true }).await?;
+        }
+    }
+    tally.sample()
+}
+
+/// Runs the row's number of workers, each on its share of the bodies, with no broker behind them.
+async fn workers<F>(row: &Row, work: impl Fn(Vec<Bytes>, Arc<Tally>) -> F) -> Result<Sample>
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let (tally, mut shares) = (Tally::new(row), vec![Vec::new(); row.concurrency]);
+    for stamp in row.data.stamps() {
+        shares[stamp.number as usize % row.concurrency].push(row.data.body(stamp).into());
+    }
+    let tasks: JoinSet<_> = shares.into_iter().map(|all| work(all, Arc::clone(&tally))).collect();
+    tasks.join_all().await.into_iter().collect::<Result<()>>()?;
+    Ok(Sample { out_of_order: None, ..tally.sample()? })
+}
+
+/// Calls the slow handler back to back, which shows how much longer its sleep really is.
+pub async fn sleepers(row: &Row) -> Result<Sample> {
+    let delay = row.delay;
+    workers(row, |bodies, tally| async move {
+        for body in bodies {
+            tokio::time::sleep(delay).await;
+            tally.handle(&body);
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// Gives each worker a connection of its own, so there is not even a pool.
+pub async fn http(job: &Job, row: &Row) -> Result<Sample> {
+    let host: &str = job.server.clone().leak();
+    workers(row, |bodies, tally| async move {
+        let stream = TcpStream::connect(host).await?;
+        stream.set_nodelay(true)?;
+        let (mut sender, driver) =
+            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(driver);
+        let mut head = Request::post(Uri::from_static("/")).body(())?.into_parts().0;
+        head.headers.insert(HOST, host.parse()?);
+        head.headers.insert(CONTENT_TYPE, "application/octet-stream".parse()?);
+        for body in bodies {
+            sender.ready().await?;
+            let request = Request::from_parts(head.clone(), Full::new(body.clone()));
+            let status = sender.send_request(request).await?.status();
+            ensure!(status.is_success(), "the server answered {status}");
+            tally.handle(&body);
+        }
+        Ok(())
+    })
+    .await
 }

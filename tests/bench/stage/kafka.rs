@@ -3,12 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use crate::data::{Data, Stamp};
 use crate::meter::wrapping_micros;
@@ -85,6 +86,18 @@ impl Kafka {
         Ok(topic)
     }
 
+    /// Sets where a group that has no members goes on.
+    pub fn seek(&self, group: &str, topic: &str, offsets: impl Iterator<Item = i64>) -> Result<()> {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.address).set("group.id", group);
+        let mut list = TopicPartitionList::new();
+        for (index, offset) in (0..).zip(offsets) {
+            list.add_partition_offset(topic, index, Offset::Offset(offset))?;
+        }
+        let committed = config.create::<BaseConsumer>()?.commit(&list, CommitMode::Sync);
+        committed.with_context(|| format!("cannot rewind {group}"))
+    }
+
     /// Sends `data` in full batches, or at a steady rate with no wait for a batch.
     pub fn send(&self, topic: &str, data: Data, per_second: Option<u32>) -> Result<()> {
         let producer: BaseProducer = ClientConfig::new()
@@ -102,7 +115,7 @@ impl Kafka {
                 stamp = Stamp { sent: wrapping_micros(), ..stamp };
             }
             let (key, body) = (data.key(stamp), data.body(stamp));
-            let partition = (stamp.key % data.partitions) as i32;
+            let partition = data.partition(stamp) as i32;
             let mut record = BaseRecord::to(topic).partition(partition).payload(&body);
             record.key = key.as_ref();
             record.headers = (!headers.is_empty()).then(|| {
