@@ -167,11 +167,17 @@ fn commands() -> Vec<Row> {
         ("cli-show", "dlq show orders/0/0"),
         ("cli-redrive", "dlq redrive --all --yes"),
         ("cli-discard", "dlq discard --all --yes"),
+        ("cli-export", "dlq export"),
+        ("cli-import", "dlq import --from foreign --into orders --yes"),
         ("cli-pause", "pause"),
         ("cli-resume", "resume"),
         ("cli-retry-now", "retry-now"),
         ("cli-purge", "purge --key dead-7 --yes"),
         ("cli-eject", "eject --to leftover --yes"),
+        ("cli-inspect", "policy inspect standard"),
+        ("cli-test", "policy test standard failures.jsonl"),
+        ("cli-diff", "policy diff standard retake.toml failures.jsonl"),
+        ("cli-simulate", "policy simulate failures.jsonl --policy standard"),
     ];
     lines.map(command).into()
 }

@@ -27,7 +27,7 @@ use crate::tally::Tally;
 const COMMIT_EVERY: Duration = Duration::from_millis(200);
 
 /// The settings of retake's own reader.
-fn reader(job: &Job) -> Result<BaseConsumer> {
+fn reader(job: &Job) -> ClientConfig {
     let mut config = ClientConfig::new();
     for (name, value) in [
         ("bootstrap.servers", &*job.address),
@@ -47,11 +47,11 @@ fn reader(job: &Job) -> Result<BaseConsumer> {
         config.set(name, value);
     }
     config.extend(job.properties.iter().cloned());
-    Ok(config.create()?)
+    config
 }
 
 pub fn kafka(job: &Job, row: &Row) -> Result<Sample> {
-    let (tally, consumer) = (Tally::new(row), reader(job)?);
+    let (tally, consumer) = (Tally::new(row), reader(job).create::<BaseConsumer>()?);
     consumer.subscribe(&[&job.source])?;
     let mut positions = vec![0; row.data.partitions as usize];
     let mut committed = Instant::now();
@@ -81,7 +81,9 @@ pub fn kafka(job: &Job, row: &Row) -> Result<Sample> {
 
 /// Reads a ledger topic to its end, and looks at none of it.
 pub fn ledger(job: &Job, held: Data) -> Result<Sample> {
-    let (start, consumer) = (Mark::now(0), reader(job)?);
+    let start = Mark::now(0);
+    // A partition's end shows only in an empty fetch, which must not be waited for.
+    let consumer: BaseConsumer = reader(job).set("fetch.wait.max.ms", "5").create()?;
     let (topic, mut all) =
         (format!("{}.{}.ledger", job.source, job.name), TopicPartitionList::new());
     for index in 0..held.partitions {

@@ -78,7 +78,11 @@ fn consumer(job: &Job, row: &Row) -> Result<Consumer> {
 
 pub async fn consume(job: &Job, row: &Row) -> Result<Sample> {
     let tally = Tally::new(row);
-    let consumer = consumer(job, row)?.stop_on(Arc::clone(&tally).completion());
+    let consumer = match row.faults {
+        // Unlike a stop, a drain waits for the dead letters' copies.
+        Faults::Messages { .. } => consumer(job, row)?.drain(true),
+        _ => consumer(job, row)?.stop_on(Arc::clone(&tally).completion()),
+    };
     let counting = Counting { tally: Arc::clone(&tally), delay: row.delay };
     let summary = if row.work == Work::Http {
         let url = format!("http://{}/", job.server).as_str().into();

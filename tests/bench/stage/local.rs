@@ -13,6 +13,7 @@ use crate::data::Data;
 pub const TOPIC: &str = "orders";
 
 const CONFIG: &str = "name = 'billing'\n[source]\ndir = '.'\ntopics = ['orders']\n";
+const RECORD: &str = "[record]\npath = 'failures.jsonl'\n";
 const HANDLER: &str = "[handler]\nurl = 'http://${BENCH_SERVER}/'\n";
 
 /// Copies `original` to `dir`, after `make` has filled it if this is its first use.
@@ -60,13 +61,16 @@ pub fn backlog(dir: &Path, data: Data) -> Result<()> {
     write_lines(&dir.join("orders.jsonl"), data.stamps().map(line))
 }
 
-/// A project after a bad day: `count` dead letters, each with a message parked behind it.
+/// A project after a bad day: `count` dead letters, each with a message parked behind it, their
+/// recording, and as many dead letters of another system.
 pub async fn incident(dir: &Path, count: u32) -> Result<()> {
     // The successes keep the dead letters within their budget.
     let keys =
         (0..count).flat_map(|n| ["dead", "dead", "fine", "fine"].map(|a| format!("{a}-{n}")));
     let messages = keys.map(|key| json!({"key": key, "body": "x".repeat(200)}).to_string());
     write_lines(&dir.join("orders.jsonl"), messages)?;
+    let foreign = |n| json!({"key": format!("old-{n}"), "body": "x".repeat(200)}).to_string();
+    write_lines(&dir.join("foreign.jsonl"), (0..count).map(foreign))?;
     fs::write(dir.join("retake.toml"), [CONFIG, HANDLER].concat())?;
 
     let handler = |message: Message| async move {
@@ -76,7 +80,8 @@ pub async fn incident(dir: &Path, count: u32) -> Result<()> {
         let text = format!("unknown currency in order {}", message.offset());
         Err(Error::from(text).with_status(402 + (message.offset() % 5) as u16))
     };
-    let consumer = Consumer::new(Config::parse(CONFIG, dir)?).stop_on(std::future::pending());
+    let consumer = Consumer::new(Config::parse(&[CONFIG, RECORD].concat(), dir)?)
+        .stop_on(std::future::pending());
     let dead = consumer.drain(true).run(handler).await?.open_dead_letters;
     ensure!(dead == count as usize, "{dead} dead letters were made, not {count}");
     Ok(())

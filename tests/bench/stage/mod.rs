@@ -23,7 +23,7 @@ use crate::meter::Sample;
 use crate::row::{Broker, Contender, Faults, Row, Work};
 
 /// How long a steady load waits for its consumer to start.
-const HEAD_START: Duration = Duration::from_secs(1);
+const HEAD_START: Duration = Duration::from_millis(1500);
 
 pub struct Stage<'a> {
     options: &'a Options,

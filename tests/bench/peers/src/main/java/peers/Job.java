@@ -36,7 +36,6 @@ final class Job {
     settings.put("auto.offset.reset", "earliest");
     settings.put("enable.auto.commit", false);
     settings.put("isolation.level", "read_committed");
-    // The default of 500 would mean ten times the commits.
     settings.put("max.poll.records", 5000);
     settings.put("receive.buffer.bytes", -1);
     settings.put("enable.metrics.push", false);

@@ -1,23 +1,27 @@
 package peers;
 
+import java.time.Duration;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.common.TopicPartition;
 import org.springframework.context.annotation.AnnotationConfigApplicationContext;
 import org.springframework.context.annotation.Bean;
+import org.springframework.context.annotation.Configuration;
 import org.springframework.context.annotation.Import;
 import org.springframework.kafka.KafkaException;
-import org.springframework.kafka.annotation.EnableKafkaRetryTopic;
+import org.springframework.kafka.annotation.EnableKafka;
 import org.springframework.kafka.annotation.KafkaListener;
 import org.springframework.kafka.config.ConcurrentKafkaListenerContainerFactory;
 import org.springframework.kafka.core.DefaultKafkaConsumerFactory;
 import org.springframework.kafka.core.DefaultKafkaProducerFactory;
 import org.springframework.kafka.core.KafkaTemplate;
 import org.springframework.kafka.listener.ConcurrentMessageListenerContainer;
+import org.springframework.kafka.listener.ContainerProperties.AckMode;
 import org.springframework.kafka.listener.DeadLetterPublishingRecoverer;
 import org.springframework.kafka.listener.DefaultErrorHandler;
 import org.springframework.kafka.listener.MessageListener;
 import org.springframework.kafka.retrytopic.RetryTopicConfiguration;
 import org.springframework.kafka.retrytopic.RetryTopicConfigurationBuilder;
+import org.springframework.kafka.retrytopic.RetryTopicConfigurationSupport;
 import org.springframework.scheduling.TaskScheduler;
 import org.springframework.scheduling.concurrent.ThreadPoolTaskScheduler;
 import org.springframework.util.backoff.FixedBackOff;
@@ -59,6 +63,12 @@ final class SpringKafka {
     }
   }
 
+  /** Goes on from memory after a failure, where the default would fetch the records again. */
+  private static void tune(DefaultErrorHandler errors) {
+    errors.setSeekAfterError(false);
+    errors.setLogLevel(KafkaException.Level.DEBUG);
+  }
+
   static class Clients {
     @Bean
     KafkaTemplate<String, byte[]> kafkaTemplate() {
@@ -68,9 +78,21 @@ final class SpringKafka {
     @Bean
     ConcurrentKafkaListenerContainerFactory<String, byte[]> kafkaListenerContainerFactory() {
       var factory = new ConcurrentKafkaListenerContainerFactory<String, byte[]>();
-      factory.setConsumerFactory(new DefaultKafkaConsumerFactory<>(Job.consumer()));
+      var settings = Job.consumer();
+      if (Job.FAULTS) {
+        // Each failure copies the rest of its poll.
+        settings.put("max.poll.records", 100);
+      }
+      factory.setConsumerFactory(new DefaultKafkaConsumerFactory<>(settings));
       factory.setConcurrency(Math.min(Job.CONCURRENCY, Job.PARTITIONS));
-      factory.getContainerProperties().setMicrometerEnabled(false);
+      var properties = factory.getContainerProperties();
+      properties.setMicrometerEnabled(false);
+      // The defaults would add a commit and an idle poll to every retry.
+      properties.setAckMode(AckMode.TIME);
+      properties.setAckTime(200);
+      properties.setSyncCommits(false);
+      properties.setPollTimeout(Job.BACKOFF_MILLIS);
+      properties.setPollTimeoutWhilePaused(Duration.ZERO);
       return factory;
     }
   }
@@ -90,9 +112,7 @@ final class SpringKafka {
           new DefaultErrorHandler(
               recoverer, new FixedBackOff(Job.BACKOFF_MILLIS, Job.ATTEMPTS - 1));
       errors.addNotRetryableExceptions(Poison.class);
-      // Retries from memory, where the default would fetch the records again.
-      errors.setSeekAfterError(false);
-      errors.setLogLevel(KafkaException.Level.DEBUG);
+      tune(errors);
       var container = factory.createContainer(Job.SOURCE);
       container.setCommonErrorHandler(errors);
       container.setupMessageListener(
@@ -102,13 +122,19 @@ final class SpringKafka {
   }
 
   /** A failure moves to a retry topic, so its key's later messages overtake it. */
-  @EnableKafkaRetryTopic
+  @EnableKafka
+  @Configuration
   @Import(Clients.class)
-  static class RetryTopics {
+  static class RetryTopics extends RetryTopicConfigurationSupport {
     private final Tally tally;
 
     RetryTopics(Tally tally) {
       this.tally = tally;
+    }
+
+    @Override
+    protected void configureCustomizers(CustomizersConfigurer customizers) {
+      customizers.customizeErrorHandler(SpringKafka::tune);
     }
 
     @Bean
