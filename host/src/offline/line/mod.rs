@@ -175,6 +175,9 @@ impl Line {
         }
         let line: Self = serde_json::from_str(text).or_else(|error| {
             supported(serde_json::from_str(text).ok().and_then(|line: Versioned| line.v))?;
+            if text.contains("}\r{") {
+                return Err("lines end in a lone carriage return; save with LF or CRLF".into());
+            }
             Err(error.to_string().replace(" at line 1 column ", " at column "))
         })?;
         supported(line.v)?;

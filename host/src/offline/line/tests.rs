@@ -55,6 +55,7 @@ fn an_expectation_checks_the_fields_that_it_names() {
 fn a_mistake_names_its_cause() {
     let mistakes = [
         ("{}", "missing field `error`"),
+        ("{\"error\": {}}\r{\"error\": {}}", "lone carriage return"),
         ("[1]", "one JSON object"),
         (r#"{"v": 2, "new": 1}"#, "format 2 needs a newer retake"),
         (r#"{"error": {}, "expct": {}}"#, "unknown field `expct`"),
