@@ -5,6 +5,7 @@ mod error;
 mod failure;
 mod message;
 mod ordering;
+mod text;
 pub mod time;
 
 pub use decision::{Action, Decision, Then, Verdict};
@@ -12,6 +13,7 @@ pub use error::{Details, Error, ErrorKind};
 pub use failure::{Attempt, Failure, Health};
 pub use message::{Header, Headers, Message, Packer, Partition, Parts};
 pub use ordering::{KeySource, Ordering};
+pub use text::Text;
 pub use time::Millis;
 
 /// The longest start of `text` that fits in `max` bytes and ends on a character boundary.

@@ -35,11 +35,12 @@ pub use letters::Listing;
 pub use plan::{Plan, Selection, Verb};
 pub use status::{HostStatus, Overview, SourceStatus};
 pub use survey::{Counts, Queued};
-pub use view::{Detail, ErrorView, FailureView, Moment, Summary, Text};
+pub use view::{Detail, ErrorView, FailureView, Moment, Summary};
 
 use crate::broker::Broker;
 use crate::config::Config;
 use crate::model::Partition;
+pub use crate::model::Text;
 
 /// One consumer's ledgers.
 #[derive(Clone)]

@@ -3,14 +3,13 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Queued;
 use crate::ledger::{Entry, State};
 use crate::model::time::format_moment;
-use crate::model::{Error, ErrorKind, Header, Message, Millis, Then};
+use crate::model::{Error, ErrorKind, Header, Message, Millis, Text, Then};
 use crate::secrets::{MASK, names_credential};
 
 /// RFC 3339 in text formats.
@@ -33,32 +32,6 @@ impl Serialize for Moment {
 impl<'de> Deserialize<'de> for Moment {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         Millis::deserialize(input).map(Self)
-    }
-}
-
-/// Bytes: a JSON string if they are UTF-8, and otherwise `{"base64": ".."}`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[serde(untagged)]
-pub enum Text {
-    Plain(String),
-    Binary { base64: String },
-}
-
-impl From<&[u8]> for Text {
-    fn from(bytes: &[u8]) -> Self {
-        match std::str::from_utf8(bytes) {
-            Ok(text) => Self::Plain(text.to_owned()),
-            Err(_) => Self::Binary { base64: BASE64_STANDARD.encode(bytes) },
-        }
-    }
-}
-
-impl fmt::Display for Text {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Plain(text) => f.write_str(text),
-            Self::Binary { base64 } => write!(f, "(base64) {base64}"),
-        }
     }
 }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use crate::broker::Letter;
-use crate::model::{Message, Packer, Partition, Parts};
+use crate::model::{self, Message, Packer, Partition, Parts};
 
 /// The `native` part of a message whose body was a JSON value.
 const JSON: &[u8] = b"j";
@@ -55,7 +55,7 @@ impl Line<'_> {
                 (Some(text.bytes()), None)
             }
             (Some(raw), None) => {
-                let named = |name: &Text<'_>| name.0.eq_ignore_ascii_case("content-type");
+                let named = |name: &Text<'_>| name.0.eq_ignore_ascii_case(b"content-type");
                 let typed = headers.iter().any(|(name, _)| named(name));
                 (Some(raw.get().as_bytes()), Some(if typed { JSON } else { JSON_TYPED_HERE }))
             }
@@ -73,8 +73,8 @@ impl Line<'_> {
 #[derive(Default, Serialize)]
 struct Written<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
-    key: Option<&'a str>,
-    headers: Pairs<&'a str>,
+    key: Option<model::Text>,
+    headers: Pairs<&'a str, model::Text>,
     #[serde(skip_serializing_if = "Option::is_none")]
     body: Option<Body<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,9 +91,8 @@ enum Body<'a> {
 
 /// Adds a line to `out` that reads back as the same message, or leaves `out` as it was.
 pub fn write(letter: &Letter, out: &mut Vec<u8>) -> Result<()> {
-    let text = |bytes| str::from_utf8(bytes).context("a local key or header must be UTF-8 text");
     let parts = letter.message.parts();
-    let mut line = Written { key: parts.key.map(text).transpose()?, ..Written::default() };
+    let mut line = Written { key: parts.key.map(Into::into), ..Written::default() };
     match parts.body.map(|body| (body, str::from_utf8(body))) {
         None => line.body = Some(Body::Null),
         Some((_, Ok(body))) => {
@@ -108,7 +107,8 @@ pub fn write(letter: &Letter, out: &mut Vec<u8>) -> Result<()> {
         own.filter(|(name, _)| letter.headers.iter().all(|(ours, _)| ours.as_bytes() != *name));
     let ours = letter.headers.iter().map(|(name, value)| (name.as_bytes(), Some(&value[..])));
     for (name, value) in kept.chain(ours) {
-        line.headers.0.push((text(name)?, value.map(text).transpose()?));
+        let name = str::from_utf8(name).context("a local header's name must be UTF-8 text")?;
+        line.headers.0.push((name, value.map(Into::into)));
     }
     serde_json::to_writer(&mut *out, &line)?;
     out.push(b'\n');
@@ -122,24 +122,39 @@ fn as_json(body: &str) -> Option<&RawValue> {
     (same && !body.contains('\n')).then_some(raw)
 }
 
-/// A string, or a number or boolean as it is spelt.
-struct Text<'a>(Cow<'a, str>);
+/// A string, a number or boolean as it is spelt, or bytes as `{"base64": ".."}`.
+struct Text<'a>(Cow<'a, [u8]>);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Encoded {
+    base64: String,
+}
 
 impl<'a> Text<'a> {
     fn of(raw: &'a RawValue) -> Result<Self, String> {
         let raw = raw.get();
         Ok(Self(match raw.as_bytes()[0] {
-            b'{' | b'[' => return Err("a key or a header must be text or a number".into()),
-            b'"' if raw.contains('\\') => {
-                Cow::Owned(serde_json::from_str(raw).map_err(|error| reason(&error))?)
+            b'{' | b'[' => {
+                let encoded =
+                    serde_json::from_str::<Encoded>(raw).ok().filter(|_| raw.starts_with('{'));
+                let bytes = encoded.and_then(|it| STANDARD_PAD_INDIFFERENT.decode(it.base64).ok());
+                Cow::Owned(
+                    bytes.ok_or(
+                        r#"a key or a header must be text or a number, or {"base64": ".."}"#,
+                    )?,
+                )
             }
-            b'"' => Cow::Borrowed(&raw[1..raw.len() - 1]),
-            _ => Cow::Borrowed(raw),
+            b'"' if raw.contains('\\') => Cow::Owned(
+                serde_json::from_str::<String>(raw).map_err(|error| reason(&error))?.into(),
+            ),
+            b'"' => Cow::Borrowed(&raw.as_bytes()[1..raw.len() - 1]),
+            _ => Cow::Borrowed(raw.as_bytes()),
         }))
     }
 
     fn bytes(&self) -> &[u8] {
-        self.0.as_bytes()
+        &self.0
     }
 }
 
@@ -150,12 +165,17 @@ impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
 }
 
 /// Headers keep their order and their repeats, which a map would lose.
-#[derive(Default)]
-struct Pairs<T>(Vec<(T, Option<T>)>);
+struct Pairs<N, V = N>(Vec<(N, Option<V>)>);
 
-impl Serialize for Pairs<&str> {
+impl<N, V> Default for Pairs<N, V> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl Serialize for Pairs<&str, model::Text> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().copied())
+        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
     }
 }
 

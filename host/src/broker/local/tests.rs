@@ -189,6 +189,7 @@ fn a_copy_is_the_line_that_was_read() {
         r#"{"headers":{},"body":""}"#,
         r#"{"headers":{},"body":null}"#,
         r#"{"headers":{},"body_base64":"/wA="}"#,
+        r#"{"key":{"base64":"/w=="},"headers":{"n":{"base64":"AP8="}},"body":"x"}"#,
     ];
     for case in cases {
         let message = Folder::with(case).messages().0.remove(0);
