@@ -1,5 +1,7 @@
 //! Groups dead letters by their last error, with its ids and numbers masked.
 
+use std::hash::BuildHasher;
+
 use anyhow::Result;
 use foldhash::HashMap;
 use serde::Serialize;
@@ -68,72 +70,88 @@ impl Cause {
     }
 }
 
-/// Replaces each word that differs from one letter to the next, and each run of white space.
+/// Replaces the key, each word that differs from one letter to the next, and each run of white
+/// space. Words are ASCII, so that a number is found in a script that has no spaces.
 pub(crate) fn mask(text: &str, key: Option<&[u8]>, out: &mut String) {
-    let in_word = |c: char| c.is_alphanumeric() || matches!(c, '-' | '_' | '.' | '@');
+    let key = key.and_then(|key| str::from_utf8(key).ok()).filter(|key| !key.is_empty());
     out.clear();
     let mut rest = text.trim();
     while let Some(first) = rest.chars().next().filter(|_| out.len() < TEXT) {
-        let word = rest[..rest.find(|c| !in_word(c)).unwrap_or(rest.len())].trim_end_matches('.');
-        if word.is_empty() {
-            let end = rest.len() - rest.trim_start_matches('.').len();
-            let (mark, after) = rest.split_at(end.max(first.len_utf8()));
-            out.push_str(if first.is_whitespace() { " " } else { mark });
-            rest = if first.is_whitespace() { after.trim_start() } else { after };
-            continue;
+        let (mut length, mut variable) = word(rest.as_bytes());
+        if let Some(key) = key
+            && key.len() >= length
+            && rest.starts_with(key)
+            && word(&rest.as_bytes()[key.len()..]).0 == 0
+        {
+            (length, variable) = (key.len(), true);
         }
-        rest = &rest[word.len()..];
-        if key != Some(word.as_bytes()) && !is_variable(word) {
-            out.push_str(word);
-            continue;
-        }
-        // A list of ids, or a time of day, is one thing however long it is.
-        let before = out.trim_end_matches([',', ':', '+', ' ']);
-        match before.ends_with(MASK) && out.len() > before.len() {
-            true => out.truncate(before.len()),
-            false => out.push(MASK),
+        let (taken, after) = rest.split_at(length.max(first.len_utf8()));
+        rest = after;
+        if variable {
+            // A list of ids, or a time of day, is one thing however long it is.
+            let before = out.trim_end_matches([',', ':', '+', ' ']);
+            if before.ends_with(MASK) && out.len() > before.len() {
+                out.truncate(before.len());
+            } else {
+                out.push(MASK);
+            }
+        } else if !first.is_whitespace() {
+            out.push_str(taken);
+        } else if !out.ends_with(' ') {
+            out.push(' ');
         }
     }
     out.truncate(clip(out, TEXT).len());
 }
 
-/// A word with a digit, an address, or letters that look drawn at random.
-fn is_variable(word: &str) -> bool {
-    let count = |test: fn(&u8) -> bool| word.bytes().filter(test).count();
-    word.bytes().any(|byte| byte.is_ascii_digit() || byte == b'@')
-        || (word.len() >= 6 && count(u8::is_ascii_hexdigit) == word.len())
-        || (word.len() >= 12 && {
-            let (upper, lower) = (count(u8::is_ascii_uppercase), count(u8::is_ascii_lowercase));
-            upper * 2 >= lower && lower * 4 >= upper
-        })
+/// The length of the word that `text` starts with, and whether it has a digit, is an address, or
+/// looks drawn at random.
+fn word(text: &[u8]) -> (usize, bool) {
+    let (mut length, mut marked, mut upper, mut lower, mut hex) = (0, false, 0, 0, 0);
+    for (at, &byte) in text.iter().enumerate() {
+        match byte {
+            b'a'..=b'z' => lower += 1,
+            b'A'..=b'Z' => upper += 1,
+            b'0'..=b'9' | b'@' => marked = true,
+            b'-' | b'_' => {}
+            // A full stop is part of a word only if more follows.
+            b'.' if at > 0 => continue,
+            _ => break,
+        }
+        hex += usize::from(byte.is_ascii_hexdigit());
+        length = at + 1;
+    }
+    let mixed_case = upper * 2 >= lower && lower * 4 >= upper && lower > 0;
+    (length, marked || (length >= 6 && hex == length) || (length >= 12 && mixed_case))
 }
 
 /// Numbers the causes that a survey meets.
 #[derive(Default)]
 pub(super) struct Causes {
-    numbers: HashMap<Cause, u32>,
+    all: Vec<Cause>,
+    /// By a 64-bit hash, since comparing the texts took a sixth of the time.
+    numbers: HashMap<u64, u32>,
+    hasher: foldhash::quality::RandomState,
     scratch: Cause,
 }
 
 impl Causes {
     pub fn number(&mut self, entry: &Entry) -> u32 {
-        self.scratch.read(entry);
-        if let Some(&number) = self.numbers.get(&self.scratch) {
-            return number;
+        let Self { all, numbers, hasher, scratch } = self;
+        scratch.read(entry);
+        if all.len() >= MAX_CAUSES && !numbers.contains_key(&hasher.hash_one(&*scratch)) {
+            scratch.type_name.clear();
+            "(too many different errors to list)".clone_into(&mut scratch.error);
         }
-        let next = self.numbers.len() as u32;
-        if self.numbers.len() >= MAX_CAUSES {
-            self.scratch.type_name.clear();
-            "(too many different errors to list)".clone_into(&mut self.scratch.error);
-        }
-        *self.numbers.entry(self.scratch.clone()).or_insert(next)
+        *numbers.entry(hasher.hash_one(&*scratch)).or_insert_with(|| {
+            all.push(scratch.clone());
+            all.len() as u32 - 1
+        })
     }
 
     /// Counts numbered letters into groups, the largest first.
     pub fn group<'a, T: 'a>(self, letters: impl Iterator<Item = (&'a Row<T>, u32)>) -> Vec<Group> {
-        let mut numbered: Vec<_> = self.numbers.into_iter().collect();
-        numbered.sort_by_key(|(_, number)| *number);
-        let empty = |(cause, _): (Cause, _)| Group {
+        let empty = |cause: Cause| Group {
             id: cause.id(),
             count: 0,
             parked_keys: 0,
@@ -142,7 +160,7 @@ impl Causes {
             last_at: Moment(0),
             cause,
         };
-        let mut groups: Vec<_> = numbered.into_iter().map(empty).collect();
+        let mut groups: Vec<_> = self.all.into_iter().map(empty).collect();
         for (row, number) in letters {
             let group = &mut groups[number as usize];
             group.count += 1;

@@ -227,8 +227,11 @@ impl Triage {
     ) -> Result<Vec<Ledger<T>>> {
         let mut ledgers: Vec<_> = scope.iter().map(Ledger::new).collect();
         let (source, hasher) = (&self.config.source, foldhash::quality::RandomState::default());
+        let mut at = 0;
         let mut visit = |partition: &Arc<Partition>, Record { key, value }| {
-            let at = scope.binary_search(partition).ok().context("a ledger was not asked for")?;
+            if !Arc::ptr_eq(&scope[at], partition) {
+                at = scope.binary_search(partition).ok().context("a ledger was not asked for")?;
+            }
             let ledger = &mut ledgers[at];
             let place = || format!("ledger record {key} of {partition} cannot be read");
             match (key, value) {
@@ -271,7 +274,7 @@ pub(super) fn oldest<T>(ledgers: &[Ledger<T>], limit: Option<usize>) -> Vec<(usi
     let mut all: Vec<_> = ledgers
         .flat_map(|(at, ledger)| ledger.picked().map(move |(row, kept)| (at, row, kept)))
         .collect();
-    all.sort_by_key(|(_, row, _)| row.died_at);
+    all.sort_by_cached_key(|(_, row, _)| row.died_at);
     all.truncate(limit.unwrap_or(usize::MAX));
     all
 }

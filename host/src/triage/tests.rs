@@ -97,6 +97,8 @@ fn masking_hides_what_differs_between_letters_and_keeps_the_rest() {
         ("at 2027-01-02T10:00:00+01:00 from 10.0.0.1:5432", "at # from #"),
         ("ids [1, 2, 3] of bob@example.com", "ids [#] of #"),
         ("cus_QzXbTyRwKpLm, deadbeef, alice", "#"),
+        ("订单123不存在", "订单#不存在"),
+        ("alice. malice alices", "#. malice alices"),
         ("KeyError:\n\t'currency'...", "KeyError: 'currency'..."),
         ("HttpMessageNotReadableException: größe", "HttpMessageNotReadableException: größe"),
     ] {

@@ -18,7 +18,7 @@ pub(super) async fn topic(
     visit: &mut (dyn FnMut(Message) -> Result<()> + Send),
 ) -> Result<()> {
     let count = kafka.admin.require(topic).await?.partitions;
-    let reader = Reader::new(&kafka.clients, &kafka.admin, topic.to_owned())?;
+    let reader = Reader::new(&kafka.clients.reader(), &kafka.admin, topic.to_owned())?;
     let (out, mut batches) = mpsc::channel(4);
     let scan = tokio::spawn(blocking(move || scan(&reader, count, &out)));
     while let Some(batch) = batches.recv().await {

@@ -8,11 +8,11 @@ use bytes::Bytes;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message as _, Offset};
+use rdkafka::{ClientConfig, Message as _, Offset};
 use tokio::sync::mpsc;
 
 use super::admin::{Admin, bounds, list};
-use super::client::{Clients, Reporter, create, is_denied};
+use super::client::{Reporter, create, is_denied};
 use super::{Kafka, blocking};
 use crate::ledger::{FormatError, Key, Record};
 use crate::model::Partition;
@@ -39,8 +39,8 @@ pub(super) enum Item<'a> {
 }
 
 impl Reader {
-    pub fn new(clients: &Clients, admin: &Admin, topic: String) -> Result<Self> {
-        let consumer = create(&clients.reader(), Reporter::default())?;
+    pub fn new(config: &ClientConfig, admin: &Admin, topic: String) -> Result<Self> {
+        let consumer = create(config, Reporter::default())?;
         Ok(Self { consumer, topic, admin: admin.clone() })
     }
 
@@ -107,7 +107,10 @@ pub(super) async fn read(
             continue;
         }
 
-        let reader = Reader::new(&kafka.clients, &kafka.admin, topic)?;
+        // The end of a partition shows only when an empty fetch has waited this long.
+        let mut config = kafka.clients.reader();
+        config.set("fetch.wait.max.ms", "5");
+        let reader = Reader::new(&config, &kafka.admin, topic)?;
         let indexes = wanted.keys().copied().collect();
         let (batches_in, mut batches) = mpsc::channel(4);
         // Closing a consumer takes a moment, which the operator need not wait for.

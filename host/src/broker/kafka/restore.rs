@@ -47,7 +47,8 @@ struct Followed {
 
 impl Restorer {
     pub fn new(kafka: &Kafka, source: &str, group: Arc<Group>) -> Result<Self> {
-        let reader = Reader::new(&kafka.clients, &kafka.admin, kafka.config.ledger_name(source))?;
+        let reader =
+            Reader::new(&kafka.clients.reader(), &kafka.admin, kafka.config.ledger_name(source))?;
         Ok(Self { source: source.to_owned(), reader, admin: kafka.admin.clone(), group })
     }
 
