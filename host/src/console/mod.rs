@@ -49,7 +49,8 @@ impl Server {
     /// On loopback. Port 0 is any free one.
     pub async fn bind(triage: Triage, port: u16) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
-        let listener = listener.with_context(|| format!("cannot listen on 127.0.0.1:{port}"))?;
+        let listener =
+            listener.with_context(|| format!("cannot listen on 127.0.0.1:{port} (--port)"))?;
         let (history, changes) = Default::default();
         let console = Console { triage, token: guard::new_token()?, history, changes };
         Ok(Self { listener, console: Arc::new(console) })

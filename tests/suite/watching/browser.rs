@@ -100,7 +100,7 @@ fn from_the_overview_to_a_redrive_with_markup_everywhere() {
     browser.follow("Overview");
     browser.follow("Redrive");
     browser.write("rate", "50/s");
-    see(&browser, "confirm", &["Redrive 2 dead letters?", "frees 1 message"]);
+    see(&browser, "confirm", &["Redrive 2 dead letters?", "next in line: 1 message"]);
     browser.follow("Redrive 2 dead letters");
     see(&browser, "redriven", &["Every letter has left the ledger", "Finished\n2"]);
     rig.settle("");

@@ -18,7 +18,7 @@ pub(in crate::console) async fn causes(
     let main = html!(
         "{heading}{filter}{list}{pages}",
         heading = parts::heading("Causes", &query, letters),
-        filter = parts::filter_form("causes", &query),
+        filter = parts::filter_form("causes", &query, letters),
         list = if letters == 0 { parts::no_letters(&query) } else { table(&groups, Some(&query)) },
         pages,
     );

@@ -61,7 +61,7 @@ pub(in crate::console) async fn change(
         state = if planned { question(number, &change) } else { progress(number, &change) },
         body = body.map(|body| html!("<h2>New body</h2>{body}", body)),
         causes = (plan.letters > 0)
-            .then(|| html!("<h2>Why they died</h2>{it}", it = causes::table(shown, None))),
+            .then(|| html!("<h2>By cause</h2>{it}", it = causes::table(shown, None))),
         rest = (rest > 0).then(|| html!("<p>and {it}</p>", it = count(rest, "rarer cause"))),
     );
     let refresh = matches!(change.stage, Stage::Running(_)).then_some(1);
@@ -75,7 +75,8 @@ fn title(change: &Change) -> String {
 
 fn question(number: usize, change: &Change) -> Html {
     let (plan, discard) = (&change.plan, change.request.verb == Verb::Discard);
-    let mut warnings: Vec<_> = plan.refusals().iter().map(|it| notice("warn", it)).collect();
+    let refusal = |text: String| notice("warn", text.replace("--force", "forcing"));
+    let mut warnings: Vec<_> = plan.refusals().into_iter().map(refusal).collect();
     if plan.overtaken + plan.moved > 0 {
         warnings.push(html!(
             r#"<form method="post" action="force?n={number}" class="buttons spaced">
@@ -94,8 +95,9 @@ fn question(number: usize, change: &Change) -> Html {
         let text = "No host is at work on some of them. Those wait until one starts or is resumed.";
         warnings.push(notice("warn", text));
     }
-    let behind = (plan.parked_behind > 0)
-        .then(|| format!("That frees {} parked behind.", count(plan.parked_behind, "message")));
+    let behind = (plan.parked_behind > 0).then(|| {
+        format!("Parked behind, and next in line: {}.", count(plan.parked_behind, "message"))
+    });
     let options = html!(
         r#"<label>Rate <input name="rate" placeholder="no limit, or 200/s"></label>{keep_going}"#,
         keep_going = (!discard).then(|| html!(
@@ -108,8 +110,8 @@ fn question(number: usize, change: &Change) -> Html {
         <a href="./">Cancel</a></div></form>"#,
         warnings = warnings.into_iter().collect::<Html>(),
         effect = match discard {
-            true => "Each leaves the ledger and never reaches the handler. This cannot be undone.",
-            false => "Each goes to the handler again, with fresh attempts.",
+            true => "A discarded letter never reaches the handler. This cannot be undone.",
+            false => "A redriven letter goes to the handler again, with fresh attempts.",
         },
         options = (plan.letters > 1).then_some(options),
         tone = discard.then_some("risky"),
@@ -125,7 +127,7 @@ fn outcome(change: &Change) -> (&'static str, &'static str, String) {
     let rest = "What was sent still takes effect, and the rest is untouched.";
     match (&change.stage, progress.stopped) {
         (Stage::Planned | Stage::Running(_), _) => {
-            ("plain", "running", "It goes on while this console runs, on any page or none.".into())
+            ("plain", "running", "You can leave this page, but keep the console running.".into())
         }
         (Stage::Failed(error), _) => ("bad", "failed", format!("{error}. {rest}")),
         (Stage::Interrupted, _) => ("warn", "stopped", rest.into()),

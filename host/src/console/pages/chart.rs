@@ -15,7 +15,8 @@ const BOTTOM: f64 = 138.0;
 
 const BARS: u64 = 40;
 /// Round lengths for a bar, in seconds. Past the last, it is whole days.
-const BAR_LENGTHS: [u64; 11] = [1, 5, 15, 30, 60, 300, 900, 1_800, 3_600, 21_600, 86_400];
+const BAR_LENGTHS: [u64; 16] =
+    [1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1_800, 3_600, 7_200, 14_400, 43_200, 86_400];
 /// How far back the first sample is drawn, so that it shows when it is the only one.
 const LEAD_IN: Millis = 10_000;
 

@@ -15,18 +15,19 @@ pub(in crate::console) async fn letters(
 ) -> Result<Page, Failure> {
     let listing = console.triage.list(&query.filter()?).await?;
     let heading = parts::heading("Dead letters", &query, listing.len());
+    let filter = parts::filter_form("letters", &query, listing.len());
     let row = |letter: &Summary| {
         let key = letter.key.as_deref().map(|key| shorten(key, 60));
         html!(
             r#"<td>{id}</td><td class="key code">{key}</td>"#,
             id = letter_link(&letter.id, &letter.id),
-            key = key,
+            key,
         )
     };
     let list = list("letters", &query, listing, ["Letter", "Key"], row)?;
     let main = html!(
         "{heading}{filter}{list}",
-        filter = parts::filter_form("letters", &query),
+        filter,
         list = list.unwrap_or_else(|| parts::no_letters(&query)),
         heading,
     );
@@ -38,7 +39,10 @@ pub(in crate::console) async fn parked(
     Query(query): Query<Params>,
 ) -> Result<Page, Failure> {
     let listing = console.triage.list(&query.filter()?).await?.parked_keys();
-    let keys = parts::count(listing.len(), "key");
+    let about = (listing.len() > 0).then(|| {
+        let keys = parts::count(listing.len(), "key");
+        format!("{keys}, longest line first. Each waits until its dead letter is resolved.")
+    });
     let row = |letter: &Summary| {
         html!(
             r#"<td class="key code">{key}</td><td>{id}</td>"#,
@@ -51,11 +55,11 @@ pub(in crate::console) async fn parked(
         None => parts::empty("No parked keys", "No message waits for a dead letter."),
     };
     let main = html!(
-        r#"<div class="heading"><h1>Parked keys</h1><span class="muted">{keys}, longest line first.
-        Each waits until its dead letter is redriven or discarded.</span></div>{filter}{list}"#,
-        filter = parts::filter_form("parked", &query),
+        r#"<div class="heading"><h1>Parked keys</h1><span class="muted">{about}</span></div>
+        {filter}{list}"#,
+        filter = parts::filter_form("parked", &query, listing.len()),
         list = list("parked", &query, listing, ["Key", "Held by"], row)?.unwrap_or_else(none),
-        keys,
+        about,
     );
     Ok(Page::new("parked", "Parked keys", main))
 }
@@ -86,7 +90,7 @@ fn list(
     let heads = ["", first, second, "Error", "Class", "#Behind", "Died"];
     let form = html!(
         r#"<form method="post" action="plan">{table}
-        <div class="heading"><div class="buttons">{verbs}</div>{pages}</div></form>"#,
+        <div class="heading foot"><div class="buttons">{verbs}</div>{pages}</div></form>"#,
         table = parts::table(&heads, letters.iter().map(row)),
         verbs = parts::verbs("chosen", " selected"),
         pages,

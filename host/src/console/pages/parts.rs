@@ -103,18 +103,19 @@ pub fn heading(title: &str, query: &Params, letters: usize) -> Html {
     )
 }
 
-pub fn filter_form(page: &str, query: &Params) -> Html {
+/// Left out when there is nothing to filter.
+pub fn filter_form(page: &str, query: &Params, matches: usize) -> Option<Html> {
     let fields = [
         ("key", "Key", ""),
         ("error", "Error contains", ""),
         ("class", "Class", ""),
-        ("status", "Status", "503, 4xx"),
+        ("status", "Status", "as 503 or 4xx"),
         ("source", "Source", ""),
         ("policy", "Policy", ""),
         ("cause", "Cause id", ""),
-        ("since", "Since", "2h, or a date"),
+        ("since", "Since", "as 2h, or a date"),
         ("until", "Until", ""),
-        ("limit", "Oldest", "100"),
+        ("limit", "Only the oldest", "a number"),
     ];
     let fields = fields.into_iter().map(|(name, label, example)| {
         html!(
@@ -126,13 +127,15 @@ pub fn filter_form(page: &str, query: &Params) -> Html {
         )
     });
     let clear = query.conditions().next().map(|_| html!(r#"<a href="{page}">Clear</a>"#, page));
-    html!(
-        r#"<form action="{page}" class="card filter">{fields}
-        <div class="buttons"><button>Filter</button>{clear}</div></form>"#,
-        fields = fields.collect::<Html>(),
-        page,
-        clear,
-    )
+    (matches > 0 || clear.is_some()).then(|| {
+        html!(
+            r#"<form action="{page}" class="card filter">{fields}
+            <div class="buttons"><button>Filter</button>{clear}</div></form>"#,
+            fields = fields.collect::<Html>(),
+            page,
+            clear,
+        )
+    })
 }
 
 /// The items of the page that the query asks for, and the links to its neighbours.
