@@ -156,6 +156,8 @@ where
     T: FromClientConfigAndContext<C>,
     C: ClientContext,
 {
+    // Left to start by itself, OpenSSL frees its state at exit, under threads that still use it.
+    openssl_sys::init();
     config.create_with_context(context).map_err(|error| match error {
         KafkaError::ClientConfig(_, _, name, _) => {
             anyhow!("the Kafka property {name} is not valid")
