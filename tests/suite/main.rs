@@ -4,7 +4,11 @@
 mod support;
 
 mod conformance;
+mod crashes;
+mod faults;
+mod kafka;
 mod operating;
+mod outages;
 mod policy;
 mod simulation;
 mod volume;

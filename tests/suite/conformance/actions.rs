@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use retake::{Error, Message};
+use retake::ledger::{Entry, State};
+use retake::{Consumer, Error, Message};
 
-use crate::support::{Kind, Reply, Rig, wait_until};
+use crate::support::{Kind, Reply, Rig, block_on, wait_until};
 
 on_brokers!(
     a_retry_holds_back_only_its_own_key,
     a_retry_waits_for_its_delay,
+    no_delay_a_long_one_and_an_absurd_one_are_all_survived,
     a_pause_spends_no_attempts_and_ends_by_itself,
     a_discard_finishes_the_message,
     park_holds_the_key_until_a_redrive_succeeds,
@@ -47,6 +49,38 @@ fn a_retry_waits_for_its_delay(kind: Kind) {
     // The host counts whole milliseconds.
     assert!(second.began - first.began >= Duration::from_millis(299));
     assert!(third.began - second.began >= Duration::from_millis(599));
+}
+
+/// The longest delay is 30 days.
+fn no_delay_a_long_one_and_an_absurd_one_are_all_survived(kind: Kind) {
+    let rig = Rig::new(kind);
+    rig.configure(
+        "[policy.settings]
+        max_attempts = 3
+        rules = [{ when.type = 'A', action = 'retry', delay = '0s' },
+                 { when.type = 'B', action = 'retry', delay = '40m' }]",
+    );
+    rig.produce("A1 B1 C1");
+    let (calls, mut called) = tokio::sync::mpsc::unbounded_channel();
+    let handler = move |message: Message| {
+        let key = String::from_utf8_lossy(message.key().unwrap()).into_owned();
+        let hint = if key == "C" { Duration::MAX } else { Duration::ZERO };
+        calls.send(()).unwrap();
+        std::future::ready(Err(Error::from("busy").with_type(key).with_retry_after(hint)))
+    };
+    let five_calls = async move {
+        for _ in 0..5 {
+            called.recv().await;
+        }
+    };
+    let summary = block_on(Consumer::new(rig.config()).stop_on(five_calls).run(handler)).unwrap();
+    assert_eq!(summary.failed, 5);
+    let state = |entry: &Entry| match entry.state {
+        State::Waiting { due } => Some((due - entry.last_failure().unwrap().at) / 60_000),
+        _ => None,
+    };
+    let minutes: Vec<_> = rig.ledger().unwrap().iter().map(state).collect();
+    assert_eq!(minutes, [None, Some(40), Some(30 * 24 * 60)], "{}", rig.held());
 }
 
 fn a_pause_spends_no_attempts_and_ends_by_itself(kind: Kind) {

@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use super::{Call, Msg};
 
-/// A time in which a host may have lost its partitions without knowing. Its calls in that time, and
-/// for each key the one that was on its way, may land after the next owner's.
+/// A time in which a host may have lost its partitions without knowing. For each key, one of its
+/// calls may land after the next owner has begun.
 #[derive(Debug, Clone)]
 pub struct Doubt {
     pub host: String,
@@ -78,7 +78,11 @@ fn check_key(
         let fault = |what: &str| Err((at, format!("{} {what}", call.body)));
         let before = latest.get(&*call.host).map(|before| before.began);
         let doubtful = doubts_of(call).iter().any(|doubt| {
-            call.began >= doubt.from && before.is_none_or(|before| before <= doubt.until)
+            let since = calls[..at].iter().rev().take_while(|(_, other)| other.began >= doubt.from);
+            let mut from_last_own = since.skip_while(|(_, other)| other.host != call.host);
+            call.began >= doubt.from
+                && before.is_none_or(|before| before <= doubt.until)
+                && from_last_own.all(|(_, other)| other.host == call.host)
         });
         let overlaps = |other: &&Call| {
             let ended = other.ended.unwrap_or(call.began + super::PATIENCE);

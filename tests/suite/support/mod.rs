@@ -5,6 +5,7 @@ pub mod kafka;
 pub mod load;
 mod local;
 mod process;
+mod proxy;
 pub mod rabbitmq;
 mod rig;
 mod service;
@@ -12,12 +13,14 @@ mod site;
 
 use std::fmt::Debug;
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use checker::{Doubt, check};
 pub use process::Host;
+pub use proxy::Proxy;
 pub use rig::Rig;
 pub use service::{Call, Reply, Service};
 pub use site::{Kind, Msg, Site, msgs};
@@ -99,7 +102,37 @@ pub fn free_ports() -> u16 {
     }
 }
 
+/// How far the fault and outage tests go: `tests/run --long` and `--cluster` set it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Size {
+    Short,
+    Long,
+    Cluster,
+}
+
+pub fn size() -> Size {
+    match std::env::var("RETAKE_TEST_SIZE").as_deref() {
+        Err(_) => Size::Short,
+        Ok("long") => Size::Long,
+        Ok("cluster") => Size::Cluster,
+        Ok(other) => panic!("RETAKE_TEST_SIZE is {other}, not long or cluster"),
+    }
+}
+
 /// A path from the repository's root.
 pub fn repository(path: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "..", path].iter().collect()
+}
+
+/// Writes `NAME.key` and `NAME.pem` in `dir`. `ca` is the authority, and signs the later ones.
+pub fn certify(dir: &Path, name: &str) {
+    let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE \
+                  -addext subjectAltName=IP:127.0.0.1";
+    let line = format!(
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name} \
+         -keyout {name}.key -out {name}.pem {}",
+        if name == "ca" { "" } else { signed }
+    );
+    let made = Command::new("openssl").args(line.split_whitespace()).current_dir(dir).output();
+    assert!(made.as_ref().is_ok_and(|made| made.status.success()), "{made:?}");
 }

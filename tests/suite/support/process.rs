@@ -41,6 +41,10 @@ impl Host {
         Self { name, child, stdout, stderr }
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into()
     }
@@ -64,7 +68,7 @@ impl Host {
     #[track_caller]
     pub fn signal(&mut self, name: &str) {
         assert!(self.is_running(), "{} has exited", self.name);
-        let line = format!("kill -{name} {}", self.child.id());
+        let line = format!("kill -{name} {}", self.pid());
         assert!(Command::new("sh").args(["-c", &line]).status().unwrap().success());
     }
 

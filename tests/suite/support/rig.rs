@@ -96,7 +96,8 @@ impl<S: Site + ?Sized> Rig<S> {
 
     /// `retake` with arguments that hold no spaces.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_retake"));
+        let other = std::env::var("RETAKE_TEST_BINARY");
+        let mut command = Command::new(other.as_deref().unwrap_or(env!("CARGO_BIN_EXE_retake")));
         command.args(arguments.split_whitespace()).current_dir(self.dir());
         command.env_remove("RETAKE_CONFIG").env_remove("RETAKE_LOG_FORMAT");
         command.env("RETAKE_LOG_LEVEL", "info").env("RUST_BACKTRACE", "0");

@@ -23,11 +23,23 @@ impl Node {
 
     /// `prepare` gets the node's folder and port, and may write `extra.conf` or `advanced.config`.
     pub fn start_with(prepare: impl FnOnce(&Path, u16)) -> Self {
-        let dir = TempDir::with_prefix("retake-rabbitmq-").unwrap();
-        let mut node = Self { url: String::new(), port: free_ports(), dir };
+        let mut node = Self::unstarted();
         prepare(node.dir(), node.port);
         node.url = node.run("start", &[&node.port.to_string()]).trim().into();
         node
+    }
+
+    /// Another member of this node's cluster.
+    pub fn peer(&self) -> Self {
+        let mut node = Self::unstarted();
+        let arguments = [&node.port.to_string(), self.dir().to_str().unwrap()];
+        node.url = node.run("start", &arguments).trim().into();
+        node
+    }
+
+    fn unstarted() -> Self {
+        let dir = TempDir::with_prefix("retake-rabbitmq-").unwrap();
+        Self { url: String::new(), port: free_ports(), dir }
     }
 
     pub fn dir(&self) -> &Path {

@@ -1,21 +1,25 @@
 //! A topic on a real Kafka.
 
+mod node;
+
 use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{
-    AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication,
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier,
+    TopicReplication,
 };
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{BorrowedMessage, Header, Headers, OwnedHeaders};
-use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
+pub use self::node::Node;
 use super::{Msg, PATIENCE, Site, block_on, unique, wait_for, wait_until};
 
 const REQUEST: Duration = Duration::from_secs(20);
@@ -73,6 +77,14 @@ impl Kafka {
             let altered = block_on(self.admin.alter_configs([&change], &AdminOptions::new()));
             matches!(altered.as_deref(), Ok([Ok(_)]))
         });
+        // The controller has it first, and the brokers a moment later.
+        wait_until(|| {
+            let now =
+                block_on(self.admin.describe_configs([&change.specifier], &AdminOptions::new()));
+            let Ok([Ok(now)]) = now.as_deref() else { return false };
+            let value = |name| now.get(name).and_then(|entry| entry.value.as_deref());
+            settings.iter().all(|(name, wanted)| value(name) == Some(wanted))
+        });
     }
 
     pub fn delete(&self, name: &str) {
@@ -80,6 +92,31 @@ impl Kafka {
             let _ = block_on(self.admin.delete_topics(&[name], &AdminOptions::new()));
             self.partitions(name)
         });
+    }
+
+    /// Gives the source one more partition, which only new keys use.
+    pub fn grow(&self) {
+        let width = self.width.load(SeqCst) + 1;
+        wait_for(width, || {
+            let more = NewPartitions::new(&self.topic, width);
+            let _ = block_on(self.admin.create_partitions([&more], &AdminOptions::new()));
+            let known =
+                patiently(|| self.producer.client().fetch_metadata(Some(&self.topic), REQUEST));
+            known.topics()[0].partitions().len()
+        });
+        self.width.store(width, SeqCst);
+    }
+
+    /// Sets a group's offsets as another client would, which waits for the group to be empty.
+    pub fn commit(&self, group: &str, offsets: &[i64]) {
+        let mut list = TopicPartitionList::new();
+        for (partition, &offset) in (0..).zip(offsets) {
+            let mut element = list.add_partition(&self.topic, partition);
+            element.set_offset(Offset::Offset(offset)).unwrap();
+            element.set_metadata("{\"written by\": \"another client\"}");
+        }
+        let consumer = self.consumer(group);
+        patiently(|| consumer.commit(&list, CommitMode::Sync));
     }
 
     /// 0 if the topic does not exist.

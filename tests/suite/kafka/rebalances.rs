@@ -1,0 +1,153 @@
+//! A partition that goes away and comes back, under each way of assigning it.
+
+use std::time::Duration;
+
+use rdkafka::consumer::Consumer;
+
+use super::rig;
+use crate::support::kafka::Kafka;
+use crate::support::load::{Progress, judge, traffic};
+use crate::support::{Call, Host, Msg, Reply, Rig, Site, msgs, wait_until};
+
+macro_rules! on_protocols {
+    ($($test:ident),+ $(,)?) => {
+        on_protocols!(cooperative, "'heartbeat.interval.ms' = '300'", $($test),+);
+        on_protocols!(eager, "'partition.assignment.strategy' = 'range'", $($test),+);
+        on_protocols!(consumer, "'group.protocol' = 'consumer'", $($test),+);
+    };
+    ($protocol:ident, $property:literal, $($test:ident),+) => {
+        mod $protocol {
+            $(#[test] #[ignore = "needs Kafka"]
+            fn $test() {
+                let rig = super::rig(2);
+                rig.configure(concat!("[source.properties]\n", $property));
+                super::$test(&rig);
+            })+
+        }
+    };
+}
+
+on_protocols!(
+    a_waiting_message_runs_when_its_partition_is_back,
+    attempts_belong_to_a_message_and_not_to_its_partition,
+    a_key_waits_for_its_old_call_which_settles_nothing,
+    a_partition_that_was_paused_is_read_when_it_is_back,
+);
+
+/// Lends one of the two partitions to a second host, and returns once `first` has it again.
+fn lend(rig: &Rig<Kafka>, first: &mut Host, meanwhile: impl FnOnce()) {
+    first.wait_for_logs("took over", 2);
+    let mut second = rig.start();
+    second.wait_for_log("took over");
+    meanwhile();
+    second.stop();
+    wait_until(|| {
+        let [won, given] =
+            ["took over", "handed over"].map(|text| first.log().matches(text).count());
+        won == given + 2
+    });
+}
+
+fn a_waiting_message_runs_when_its_partition_is_back(rig: &Rig<Kafka>) {
+    rig.configure("policy.settings.max_attempts = 100000");
+    rig.service.fail("A2 B2", 500);
+    rig.produce("A1 B1 A2 B2 A3 B3");
+    let mut host = rig.start();
+    rig.settle("A2:waiting A3:parked B2:waiting B3:parked");
+    lend(rig, &mut host, || {});
+    rig.service.heal();
+    rig.produce("A4 B4");
+    rig.settle("");
+    host.stop();
+    let all = msgs("A1 B1 A2 B2 A3 B3 A4 B4");
+    assert_eq!(judge(rig, &all, &[]).duplicates, 0);
+    assert_eq!(rig.site.committed(&rig.name), [4, 4]);
+}
+
+fn attempts_belong_to_a_message_and_not_to_its_partition(rig: &Rig<Kafka>) {
+    rig.configure("policy.settings.max_attempts = 100000");
+    rig.service.fail("A1 B1", 500);
+    rig.produce("A1 B1");
+    let mut host = rig.start();
+    wait_until(|| ["A1", "B1"].iter().all(|body| rig.service.calls(body).len() > 2));
+    lend(rig, &mut host, || {
+        rig.service.heal();
+        rig.settle("");
+    });
+    rig.service.answer(|call| if call.attempt == 1 { 500 } else { 200 });
+    rig.produce("A2 B2");
+    rig.settle("");
+    host.stop();
+    assert_eq!([rig.service.attempts("A2"), rig.service.attempts("B2")], [[1, 2]; 2]);
+}
+
+fn a_key_waits_for_its_old_call_which_settles_nothing(rig: &Rig<Kafka>) {
+    rig.configure("handler = { drain_timeout = '100ms', timeout = '10m' }");
+    rig.service.answer(|call| Reply { held: ["A1", "B1"].contains(&&*call.body), ..200.into() });
+    rig.produce("A1 B1 A2 B2");
+    let mut host = rig.start();
+    wait_until(|| rig.service.inspect(<[_]>::len) == 2);
+    lend(rig, &mut host, || wait_until(|| rig.service.inspect(<[_]>::len) >= 3));
+    // Other keys show that the partitions are being served again.
+    rig.produce("C1 D1");
+    ["C", "D"].iter().for_each(|key| rig.service.wait_for(key, &format!("{key}1")));
+    let moved = rig.service.inspect(|calls| calls.iter().find(|c| c.host != host.name).cloned());
+    let moved = moved.unwrap().body;
+
+    rig.service.heal();
+    rig.service.release();
+    rig.settle("");
+    let own: Vec<Call> =
+        rig.service.calls(&moved).into_iter().filter(|c| c.host == host.name).collect();
+    host.stop();
+    let [old, new] = &own[..] else { panic!("{own:?}") };
+    assert!(new.succeeded() && new.began >= old.ended.unwrap(), "{own:?}");
+    assert!(rig.service.story("A").ends_with("A1 A2") && rig.service.story("B").ends_with("B1 B2"));
+}
+
+/// A full ledger closes the flow, and that pauses the partition in librdkafka.
+fn a_partition_that_was_paused_is_read_when_it_is_back(rig: &Rig<Kafka>) {
+    rig.configure("ledger.max_entries = 1");
+    let mut produced = traffic("k", 2_000, 2);
+    produced.extend(["k0", "k1"].map(|key| Msg::new(key, format!("{key}-last"))));
+    rig.service.fail("k0-0 k1-0", 400);
+    rig.site.produce(&produced[..2]);
+    let mut host = rig.start();
+    host.wait_for_logs("the ledger is full", 2);
+    let padded = |message: &Msg| message.clone().with_header("padding", "x".repeat(1_000));
+    rig.site.produce(&produced[2..2_000].iter().map(padded).collect::<Vec<_>>());
+    lend(rig, &mut host, || {});
+    rig.site.produce(&produced[2_000..]);
+    rig.service.heal();
+    rig.retake("dlq redrive --all --yes").ok();
+    Progress::default().reach(rig, produced.len());
+    rig.settle("");
+    host.stop();
+    assert_eq!(judge(rig, &produced, &[]).duplicates, 0);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_group_with_another_kind_of_member_is_refused() {
+    let rig = rig(1);
+    let stranger = rig.site.consumer(&rig.name);
+    stranger.subscribe(&[&rig.site.topic]).unwrap();
+    // The first thing that it hears is the end of the empty partition.
+    wait_until(|| stranger.poll(Duration::from_millis(100)).is_some());
+    let refusal = rig.retake("run");
+    assert!(refusal.code == Some(1) && refusal.stderr.contains("is not retake"), "{refusal:?}");
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn one_host_reads_several_topics_each_with_its_own_ledger() {
+    let (rig, refunds) = (rig(2), Kafka::shared(1));
+    rig.configure(&format!("source.topics = ['{}', '{}']", rig.site.topic, refunds.topic));
+    rig.service.fail("A1", 400);
+    rig.produce("A1 A2 B1");
+    refunds.produce(&[Msg::new("A", "refund")]);
+    rig.drain();
+    assert_eq!(rig.held(), "A1:dead A2:parked");
+    assert!(["B1", "refund"].iter().all(|body| rig.service.attempts(body) == [1]));
+    assert_eq!(refunds.committed(&rig.name), [1]);
+}
