@@ -34,8 +34,11 @@ impl Options {
     pub fn install(&self, usual: LevelFilter) {
         let level = self.level.unwrap_or(usual);
         // Below warnings, client libraries log whole frames, credentials included.
-        let filter =
-            Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("retake", level);
+        // lapin also logs expected refusals as errors, and retake reports the real ones itself.
+        let filter = Targets::new()
+            .with_default(level.min(LevelFilter::WARN))
+            .with_target("lapin", LevelFilter::OFF)
+            .with_target("retake", level);
         let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
         let layer = tracing_subscriber::fmt::layer()
             .with_writer(std::io::stderr)

@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use lapin::protocol::AMQPSoftError::PRECONDITIONFAILED;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
-use super::connect::patiently;
+use super::connect::{patiently, refusal};
 use super::owner::{End, Owner};
 use super::seat::{BEAT, News, Seat};
 use super::share::{Role, Share};
@@ -170,7 +171,7 @@ impl Member {
             None => Owner::serve(self, seat, lease).await,
         };
         match end {
-            Err(error) if error.is::<Unservable>() || error.is::<FormatError>() => {
+            Err(error) if would_recur(&error) => {
                 self.host.tell(Event::Broken { lease, reason: format!("{error:#}") }).await;
                 Ok(self.stay_broken(lease).await)
             }
@@ -227,6 +228,13 @@ impl Member {
         }
         End::Stopped
     }
+}
+
+/// Each new try would count against the delivery limit of every prefetched message.
+fn would_recur(error: &anyhow::Error) -> bool {
+    let refused = error.downcast_ref().and_then(|error| refusal(error, PRECONDITIONFAILED));
+    let too_large = refused.is_some_and(|text| text.contains("message size"));
+    too_large || error.is::<Unservable>() || error.is::<FormatError>()
 }
 
 /// A fault that reconnecting would only repeat.

@@ -16,7 +16,7 @@ use super::sweep::Sweeper;
 use super::tap::Tap;
 use super::wire::Note;
 use crate::broker::Event;
-use crate::ledger::{Checkpoint, Lease, Record};
+use crate::ledger::{Checkpoint, Key, Lease, Record};
 
 /// Keeps a removal's note small.
 const REMOVALS_PER_NOTE: usize = 2_000;
@@ -34,6 +34,8 @@ struct Saving {
     last: bool,
     /// Whether it waits for something to come back through the ledger.
     writes: bool,
+    /// No message depends on it, so an alarm need not hold up the source's acknowledgements.
+    only_status: bool,
 }
 
 pub struct Owner<'a> {
@@ -79,10 +81,10 @@ impl<'a> Owner<'a> {
             full: false,
             blocked: false,
         };
-        let end = owner.run().await;
-        // The source's messages go back before the next owner can ask for them.
+        // After an error the tap closes by itself, so that the engine hears of the loss at once.
+        let end = owner.run().await?;
         owner.tap.close().await;
-        end
+        Ok(end)
     }
 
     async fn run(&mut self) -> Result<End> {
@@ -108,8 +110,10 @@ impl<'a> Owner<'a> {
                 found = self.sweeper.found() => self.sweeper.remove_resolved(found, &self.seat.holdings),
                 _ = beat.tick() => self.beat()?,
             }
-            let saved = self.seat.is_saved();
-            if let Some(Saving { cut, last, .. }) = self.saving.take_if(|s| saved || !s.writes) {
+            let (saved, blocked) = (self.seat.is_saved(), self.seat.is_blocked());
+            let done =
+                |saving: &mut Saving| saved || !saving.writes || (blocked && saving.only_status);
+            if let Some(Saving { cut, last, .. }) = self.saving.take_if(done) {
                 self.tap.acknowledge_below(cut.unwrap_or(0));
                 if last {
                     return self.finish().await;
@@ -139,7 +143,9 @@ impl<'a> Owner<'a> {
         if unsure {
             self.seat.write(&Note::Marker);
         }
-        self.saving = Some(Saving { cut, last, writes: unsure || !records.is_empty() });
+        let only_status = records.iter().all(|record| record.key == Key::Status);
+        self.saving =
+            Some(Saving { cut, last, writes: unsure || !records.is_empty(), only_status });
         let mut records = records.into_iter().peekable();
         while let Some(Record { key, value }) = records.next() {
             let key = key.to_string();

@@ -244,7 +244,6 @@ impl Reader {
     fn explain(&self, error: anyhow::Error) -> anyhow::Error {
         let queue = &self.queue;
         match error.downcast_ref::<lapin::Error>().map(lapin::Error::kind) {
-            // Each try would count against the delivery limit of every prefetched message.
             Some(ErrorKind::ParsingError(_)) => Unservable(format!(
                 "a message in {queue} has headers that cannot be read, perhaps nested too deeply: \
                  stop the hosts and move it out of the queue"

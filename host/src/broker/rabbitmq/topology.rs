@@ -129,17 +129,13 @@ async fn check_source(
         let finding = Finding::new(Severity::Error, format!("the queue {queue} does not exist"));
         return Ok((finding.defined_by(definition(queue, of_type("quorum"))), false));
     };
-    // Only a stream accepts this, or differs from it in a stream's own arguments.
-    let is_stream = match declare(line, queue, of_type("stream")).await {
-        Ok(_) => true,
-        Err(error) => refusal(&error, PRECONDITIONFAILED)
-            .is_some_and(|text| text.contains("arg 'x-max-age") || text.contains("arg 'x-stream-")),
-    };
-    if is_stream {
+    let ledger = inspect(line, ledger).await?;
+    // The test leaves an error in the broker's log, so it is made only before the first start.
+    if ledger.is_none() && is_stream(line, queue).await {
         let text = format!("{queue} is a stream: use a classic or quorum queue");
         return Ok((Finding::new(Severity::Error, text), false));
     }
-    let hosts = inspect(line, ledger).await?.map_or(0, |ledger| ledger.consumer_count());
+    let hosts = ledger.map_or(0, |ledger| ledger.consumer_count());
     let contested = counts.consumer_count() > 0 && hosts == 0;
     let finding = if contested && site.config.source.ordering != Ordering::None {
         let text = format!("the queue {queue} has another consumer: retake waits until it goes");
@@ -149,6 +145,13 @@ async fn check_source(
         Finding::new(Severity::Ok, format!("the queue {queue} has {ready} messages ready"))
     };
     Ok((finding, true))
+}
+
+/// Only a stream accepts a stream's definition, or differs from it in a stream's own arguments.
+async fn is_stream(line: &Line, queue: &str) -> bool {
+    let Err(error) = declare(line, queue, of_type("stream")).await else { return true };
+    refusal(&error, PRECONDITIONFAILED)
+        .is_some_and(|text| text.contains("arg 'x-max-age") || text.contains("arg 'x-stream-"))
 }
 
 async fn check_exchange(line: &Line, exchange: &str) -> Result<Finding> {

@@ -181,12 +181,15 @@ async fn a_stream_source_and_a_plain_ledger_queue_are_refused() {
     stream.insert("x-queue-type".into(), AMQPValue::LongString("stream".into()));
     stream.insert("x-max-age".into(), AMQPValue::LongString("1D".into()));
     let rig = Rig::new(stream).await;
+    let errors = async || {
+        let mut findings = rig.broker.prepare(true).await.unwrap();
+        findings.retain(|finding| finding.severity == Severity::Error);
+        findings
+    };
+    assert!(errors().await[0].text.contains("is a stream"));
+    assert!(errors().await[0].text.contains("is a stream"), "the second time too");
     declare(&rig.line, &rig.ledger(), FieldTable::default()).await.unwrap();
-    let mut findings = rig.broker.prepare(true).await.unwrap();
-    findings.retain(|finding| finding.severity == Severity::Error);
-    let [source, ledger] = &findings[..] else { panic!("{findings:?}") };
-    assert!(source.text.contains("is a stream"), "{source:?}");
-    assert!(ledger.definition.as_ref().unwrap().contains("x-single-active-consumer"));
+    assert!(errors().await[0].definition.as_ref().unwrap().contains("x-single-active-consumer"));
     rig.remove().await;
 }
 
