@@ -10,6 +10,7 @@ mod kafka;
 mod operating;
 mod outages;
 mod policy;
+mod rabbitmq;
 mod simulation;
 mod volume;
 mod watching;

@@ -73,11 +73,12 @@ impl Run {
     }
 
     /// Checks that only the poisoned keys are held up, and gives the number of copies.
-    fn expect_parked(&mut self) -> usize {
+    fn expect_parked(&mut self, repeats: bool) -> usize {
         let rig = &self.rig;
         self.progress.reach(rig, MESSAGES - self.blocked);
         wait_for(0, || rig.site.lag(&rig.name));
-        wait_for(Some(self.blocked), || Some(rig.ledger().ok()?.len()));
+        let most = if repeats { self.blocked } else { usize::MAX };
+        wait_for(Some(self.blocked), || Some(rig.ledger().ok()?.len().min(most)));
         assert_eq!(self.progress.of(rig), MESSAGES - self.blocked);
         let texts = |all: &[Msg]| all.iter().map(Msg::text).collect::<BTreeSet<_>>();
         wait_for(texts(&self.poison), || texts(&rig.dead_letters()));
@@ -103,7 +104,7 @@ impl Run {
 fn poison_parks_only_its_keys_and_a_redrive_finishes_them(kind: Kind) {
     let mut run = Run::new(kind);
     let host = run.rig.start();
-    assert_eq!(run.expect_parked(), POISON);
+    assert_eq!(run.expect_parked(false), POISON);
     assert_eq!(run.finish(vec![host], &[]), 0);
     // A queue has only one consumer.
     if kind == Kind::Kafka {
@@ -126,13 +127,14 @@ fn killing_one_of_two_hosts_loses_and_reorders_nothing(kind: Kind) {
         host.kill();
         doubts.push(Doubt::now(&name));
     });
-    run.expect_parked();
+    // RabbitMQ has no transactions, so a kill can leave a message in both the ledger and its queue.
+    run.expect_parked(kind == Kind::RabbitMq);
     run.finish(hosts, &doubts);
 }
 
 fn clean_stops_and_rebalances_repeat_nothing(kind: Kind) {
     let mut run = Run::new(kind);
     let hosts = run.take_turns(|host| drop(host.stop()));
-    assert_eq!(run.expect_parked(), POISON);
+    assert_eq!(run.expect_parked(false), POISON);
     assert_eq!(run.finish(hosts, &[]), 0);
 }

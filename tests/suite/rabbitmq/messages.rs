@@ -1,0 +1,130 @@
+//! Keys, broker history and odd bytes on incoming messages.
+
+use std::sync::{Arc, Mutex};
+
+use lapin::types::AMQPValue;
+use lapin::{BasicProperties, Connection, ExchangeKind};
+use retake::{Config, Consumer, Message};
+
+use super::rig;
+use crate::support::rabbitmq::{keyed, shared_url, table, text};
+use crate::support::{block_on, wait_for};
+
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn the_key_comes_from_a_header_a_pointer_the_routing_key_or_a_property() {
+    let rig = rig();
+    let (queue, shop) = (&rig.site.queues[0], rig.site.exchange(ExchangeKind::Fanout));
+    rig.site.bind(queue, &shop, "");
+    for (setting, key) in [
+        ("{ header = 'customer' }", "17"),
+        ("{ json = '/id' }", "from-body"),
+        ("'routing-key'", "eu.paid"),
+        ("{ property = 'correlation_id' }", "c-1"),
+    ] {
+        let headers = table([("customer", AMQPValue::LongInt(17))]);
+        let properties = BasicProperties::default().with_headers(headers);
+        let properties = properties.with_correlation_id("c-1".into());
+        rig.site.publish(&shop, "eu.paid", properties, r#"{"id": "from-body"}"#);
+
+        let (name, url) = (&rig.name, &rig.site.relay.url);
+        let config = format!(
+            "name = '{name}'\n[source]\nkind = 'rabbitmq'\nurl = '{url}'\nqueues = ['{queue}']\nkey = {setting}"
+        );
+        let keys = Arc::new(Mutex::new(Vec::new()));
+        let seen = Arc::clone(&keys);
+        let note = move |message: Message| {
+            seen.lock().unwrap().push(message.key().map(<[u8]>::to_vec));
+            async { Ok(()) }
+        };
+        let consumer = Consumer::new(Config::parse(&config, rig.dir()).unwrap());
+        block_on(consumer.drain(true).stop_on(std::future::pending()).run(note)).unwrap();
+        assert_eq!(*keys.lock().unwrap(), [Some(key.as_bytes().to_vec())], "{setting}");
+    }
+}
+
+/// The history is the broker's own: the message expires through two queues on its way.
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn the_policy_sees_x_death_and_attempts_still_count_from_one_across_restarts() {
+    let rig = rig();
+    let mut next = rig.site.queues[0].clone();
+    for step in ["late", "early"] {
+        let delay = format!("{}.{step}", rig.site.queues[0]);
+        let onward = [
+            ("x-message-ttl", AMQPValue::LongInt(0)),
+            ("x-dead-letter-exchange", text("")),
+            ("x-dead-letter-routing-key", text(&next)),
+        ];
+        rig.site.declare(&delay, table(onward));
+        next = delay;
+    }
+    rig.configure(
+        r#"[policy.settings]
+        max_attempts = 3
+        backoff = { initial = '1h', max = '1h' }
+        rules = [{ class = 'came-back', when.header.x-death = '*"reason":"expired"*', action = 'retry' }]"#,
+    );
+    rig.service.answer(|_| 400);
+    rig.site.publish("", &next, keyed("A", []), "A1");
+    let spent = || Some(rig.ledger().ok()?.first()?.history.as_ref()?.attempts);
+    for attempt in 1..=3 {
+        let host = rig.start();
+        if attempt > 1 {
+            rig.retake("retry-now").ok();
+        }
+        wait_for(Some(attempt), spent);
+        host.stop();
+    }
+    rig.drain();
+    assert_eq!(rig.service.attempts("A1"), [1, 2, 3]);
+    let [letter] = &rig.dead_letters()[..] else { panic!("there is not one dead letter") };
+    assert_eq!(
+        [letter.header("retake-class"), letter.header("retake-attempts")],
+        ["came-back", "3"]
+    );
+    assert!(letter.headers.iter().any(|(name, _)| name == "x-death"));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn a_binary_message_id_blocks_nothing() {
+    let rig = rig();
+    rig.site.relay.swap_in_headers(Some((b'~', 0xff)));
+    block_on(async {
+        let connection = Connection::connect(&rig.site.relay.url, Default::default()).await?;
+        let channel = connection.create_channel().await?;
+        channel.confirm_select(Default::default()).await?;
+        let properties = keyed("A", [("na~me", text("x"))]).with_message_id("id~".into());
+        let (queue, options) = (rig.site.queues[0].as_str().into(), Default::default());
+        channel.basic_publish("".into(), queue, options, b"A1", properties).await?.await
+    })
+    .unwrap();
+    rig.site.relay.swap_in_headers(None);
+    rig.produce("B1");
+    rig.service.fail("A1", 400);
+    rig.drain();
+    assert_eq!([rig.service.story("A"), rig.service.story("B")], ["A1!", "B1"]);
+    let letter = rig.dead_letters().remove(0);
+    assert!(letter.header("retake-id").ends_with("/id%FF"));
+    assert_eq!(letter.header("na%FFme"), "x");
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn a_missing_queue_or_a_wrong_password_is_named_and_creates_nothing() {
+    let rig = rig();
+    let missing = format!("{}-typo", rig.site.queues[0]);
+    rig.configure(&format!("source.queues = ['{missing}']"));
+    let exit = rig.retake("run");
+    assert_eq!(exit.code, Some(1));
+    assert!(exit.stderr.contains(&format!("the queue {missing} does not exist")), "{exit:?}");
+    assert!(rig.site.look(&format!("{missing}.{}.ledger", rig.name)).is_none());
+
+    let url = shared_url();
+    let place = url.rsplit_once(['@']).map_or(&url["amqp://".len()..], |(_, place)| place);
+    rig.configure(&format!("source.url = 'amqp://nobody:hunter2@{place}'"));
+    let exit = rig.retake("run --log-level trace");
+    assert_eq!(exit.code, Some(1));
+    assert!(exit.stderr.contains("ACCESS") && !exit.stderr.contains("hunter2"), "{exit:?}");
+}
