@@ -10,8 +10,10 @@ impl Tenure {
     /// Takes the commands whose effect an engine does not report. Says whether one of them asks
     /// for a probe.
     pub fn obey_quietly(&mut self) -> bool {
+        // A partition that has broken down may have done so only after these.
+        let able = self.restored && self.releasing.is_none();
         let mut probe = false;
-        while let Some((_, wish)) = self.wishes.front().filter(|_| self.is_active()) {
+        while let Some((_, wish)) = self.wishes.front().filter(|_| able) {
             match wish {
                 Wish::Pause(paused) if *paused == self.paused => {}
                 Wish::Purge { targets, .. } | Wish::Eject { targets }

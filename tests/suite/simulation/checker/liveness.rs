@@ -16,7 +16,8 @@ impl Checker {
         let host = self.hosts.entry(id).or_insert_with(|| Host::new(terms));
         let Poll { wake: asked, unsettled, .. } = std::mem::replace(&mut host.poll, poll);
         if !poll.prompted {
-            let early = !unsettled && asked.is_none_or(|asked| asked > now);
+            // A token bucket may round its wake up by a millisecond.
+            let early = !unsettled && asked.is_none_or(|asked| asked > now + 1);
             require!(!(early && poll.acted), Liveness, "it had work, and slept until {asked:?}");
             let spins = !poll.acted && poll.wake.is_some_and(|wake| wake <= now);
             require!(!spins, Liveness, "it does nothing, and asks to be polled at once");
@@ -76,8 +77,13 @@ impl Checker {
                 require!(copied, Liveness, "{item:?} never reaches its route");
             }
         }
+        // A drain waits for a retry's timer, even one that a dead letter has since got in front of.
+        let is_done = |tenure: &Tenure| {
+            tenure.heads().next().is_none()
+                && tenure.items.values().all(|item| item.is_due(self.now))
+        };
         for (&id, host) in &self.hosts {
-            let done = self.tenures_of(id).all(|each| each.broken || each.heads().next().is_none());
+            let done = self.tenures_of(id).all(|each| each.broken || is_done(each));
             require!(
                 host.poll.drained || !done,
                 Liveness,

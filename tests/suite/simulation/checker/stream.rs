@@ -87,6 +87,8 @@ impl Stream {
         self.messages[position].finished = true;
         self.messages[position].overwritten &= self.owner != Some(by);
         if let Some(key) = self.key(position) {
+            // A repeat that is dropped on purpose takes the place of its earlier success.
+            key.succeeded.remove(&position);
             key.unfinished.remove(&position);
             key.blocking.remove(&position);
         }
