@@ -29,6 +29,9 @@ pub struct Status {
     pub broken: Option<String>,
     /// Owners in a row that have begun calling the handler and not outlived their first calls.
     pub probations: u32,
+    /// Above every entry that has been removed. Reusing a number after an offset reset would let a
+    /// late command hit another message.
+    pub next_seq: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -76,6 +76,7 @@ fn status() -> Status {
         full: true,
         broken: Some("why".into()),
         probations: 7,
+        next_seq: 8,
     }
 }
 

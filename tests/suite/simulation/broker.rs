@@ -28,7 +28,6 @@ pub struct Store {
     seen: usize,
     /// The offset is to be moved back before the next owner starts.
     pub rewind: bool,
-    pub rewinds: u32,
     /// Every record since the last compaction, and the latest for each key.
     log: Vec<Record>,
     pub live: BTreeMap<Key, Bytes>,
@@ -58,7 +57,6 @@ impl Store {
             unread: 0,
             seen: 0,
             rewind: false,
-            rewinds: 0,
             log: Vec::new(),
             live: BTreeMap::new(),
         };
@@ -167,7 +165,6 @@ impl World {
         if std::mem::take(&mut store.rewind) && store.unread > 0 {
             store.unread = self.rng.usize(..store.unread);
             store.committed = store.messages[store.unread].1;
-            store.rewinds += 1;
             let unread = store.unread;
             self.count("rewind");
             self.note(Fact::Rewound { partition, unread });

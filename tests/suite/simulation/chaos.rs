@@ -124,13 +124,8 @@ impl World {
             _ => self.redrive(&letters, None),
         };
         for limit in [100, 2 * SECOND, STORM].into_iter().take(self.rng.usize(1..=3)) {
-            let (record, rewinds) = (record.clone(), self.stores[partition].rewinds);
-            self.within(limit, move |world| {
-                // A rewind can reuse the sequence numbers that the command names.
-                if world.stores[partition].rewinds == rewinds {
-                    world.append(partition, record);
-                }
-            });
+            let record = record.clone();
+            self.within(limit, move |world| world.append(partition, record));
         }
         self.within(2 * SECOND, |world| {
             if world.now < START + 2 * STORM && world.rng.bool() {

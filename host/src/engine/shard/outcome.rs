@@ -175,6 +175,9 @@ impl Shard {
         }
         let slot = self.slots.remove(id, shared);
         self.cut.finished(&slot);
+        if slot.stored {
+            self.standing.retire(slot.seq);
+        }
         slot
     }
 }

@@ -113,9 +113,10 @@ impl Shard {
     pub fn open(&mut self, cut: u64, orphans: &[Orphan], shared: &mut Shared) {
         let Some(restoring) = self.restoring.take_if(|_| self.broken.is_none()) else { return };
         self.cut.offset = cut;
+        self.inflow.next_seq = self.standing.status.next_seq;
         self.lock(orphans);
         for (seq, (id, died)) in restoring.entries {
-            self.inflow.next_seq = seq.saturating_add(1);
+            self.inflow.next_seq = self.inflow.next_seq.max(seq.saturating_add(1));
             let slot = &mut self.slots[id];
             let (lane, then) = (slot.lane.expect("it was given one"), slot.then.take());
             self.lanes[lane].calls -= 1;

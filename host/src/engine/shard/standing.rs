@@ -21,6 +21,12 @@ impl Standing {
         self.status.paused_at.is_some()
     }
 
+    pub fn retire(&mut self, seq: u64) {
+        if seq >= self.status.next_seq {
+            (self.status.next_seq, self.changed) = (seq.saturating_add(1), true);
+        }
+    }
+
     pub fn set_probations(&mut self, count: u32) {
         self.changed |= std::mem::replace(&mut self.status.probations, count) != count;
     }

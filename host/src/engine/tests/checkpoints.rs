@@ -1,7 +1,7 @@
 use super::rig::{Rig, dead, retry};
 use crate::broker::Event;
 use crate::engine::Notice;
-use crate::ledger::Key;
+use crate::ledger::{Key, Order};
 use crate::model::Then;
 
 #[test]
@@ -81,6 +81,23 @@ fn messages_read_again_after_an_offset_reset_overwrite_no_entry() {
     rig.crash();
     rig.wait(200);
     assert_eq!(rig.ledger(), "a1:dead a2:parked a1:parked a2:parked");
+}
+
+#[test]
+fn a_late_command_hits_no_message_that_was_read_after_an_offset_reset() {
+    let mut rig = Rig::new("a1");
+    rig.fail("a1", dead(Then::Park));
+    rig.wait(200);
+    let discard = Order::Discard { targets: rig.target("a1") };
+    rig.order(discard.clone());
+    rig.wait(200);
+    rig.cut = 0;
+    rig.crash();
+    rig.fail("a1", dead(Then::Park));
+    rig.wait(200);
+    rig.order(discard);
+    rig.wait(200);
+    assert_eq!(rig.ledger(), "a1:dead");
 }
 
 #[test]
