@@ -106,10 +106,12 @@ fn a_closed_pipe_ends_a_command_quietly() {
 fn a_messages_text_cannot_steer_the_terminal_or_forge_a_line() {
     let (rig, text) = (Rig::new(Kind::Local), "x\u{1b}[2J\u{9b}\rz\nforged");
     rig.service.answer(move |_| Reply::text(422, text));
-    rig.site.produce(&[Msg::new(text, text).with_header(text, text)]);
+    // `stats` would mask an error that is only the key.
+    let key = format!("k{text}");
+    rig.site.produce(&[Msg::new(&key, text).with_header(text, text)]);
     let mut shown = vec![rig.retake("run --drain").stderr];
     let letter = json(&rig, "dlq list").remove(0);
-    assert_eq!((&letter["key"], &letter["error"]["message"]), (&text.into(), &text.into()));
+    assert_eq!((&letter["key"], &letter["error"]["message"]), (&key.into(), &text.into()));
     let show = format!("dlq show {}", letter["id"].as_str().unwrap());
     shown.extend(["dlq list", "dlq stats", &show].map(|arguments| rig.retake(arguments).ok()));
     for output in shown {
