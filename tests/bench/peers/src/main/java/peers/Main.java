@@ -9,6 +9,7 @@ public final class Main {
 
   public static void main(String[] arguments) {
     Logger.getLogger("").setLevel(Level.SEVERE);
+    var errors = System.err;
     int status = 1;
     try {
       Tally tally = new Tally();
@@ -18,7 +19,7 @@ public final class Main {
       System.out.println(sample);
       status = 0;
     } catch (Exception error) {
-      error.printStackTrace();
+      error.printStackTrace(errors);
     }
     System.exit(status);
   }

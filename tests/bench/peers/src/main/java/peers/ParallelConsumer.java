@@ -4,6 +4,8 @@ import io.confluent.parallelconsumer.PCRetriableException;
 import io.confluent.parallelconsumer.ParallelConsumerOptions;
 import io.confluent.parallelconsumer.ParallelConsumerOptions.ProcessingOrder;
 import io.confluent.parallelconsumer.ParallelStreamProcessor;
+import java.io.OutputStream;
+import java.io.PrintStream;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.ExecutionException;
@@ -23,7 +25,7 @@ final class ParallelConsumer {
             .consumer(new KafkaConsumer<>(Job.consumer()))
             .ordering(ProcessingOrder.KEY)
             .maxConcurrency(Job.CONCURRENCY)
-            .messageBufferSize(Integer.getInteger("buffer", 20_000))
+            .messageBufferSize(20_000)
             .retryDelayProvider(record -> Duration.ofMillis(Job.BACKOFF_MILLIS))
             .build();
     var processor = ParallelStreamProcessor.createEosStreamProcessor(options);
@@ -37,6 +39,8 @@ final class ParallelConsumer {
           }
         });
     return () -> {
+      // It logs a stack trace when it is closed with work in hand.
+      System.setErr(new PrintStream(OutputStream.nullOutputStream()));
       processor.close();
       producer.close();
     };

@@ -35,7 +35,6 @@ final class Tally {
   private final CountDownLatch begun = new CountDownLatch(1);
   private final CompletableFuture<Mark> start = new CompletableFuture<>();
   private final CompletableFuture<Mark> end = new CompletableFuture<>();
-  private final CountDownLatch complete = new CountDownLatch(1);
   private volatile boolean cutShort;
 
   Answer handle(byte[] body) {
@@ -70,8 +69,6 @@ final class Tally {
       start.complete(mark());
     } else if (done == Job.SPAN_END) {
       end.complete(mark());
-    } else if (done == Job.MESSAGES) {
-      complete.countDown();
     }
   }
 
@@ -79,15 +76,21 @@ final class Tally {
    * Waits until every message is finished, and gives the sample as JSON.
    *
    * <p>A peer that would need minutes is warmed up and measured for a fixed time instead. The
-   * failures then stop, so that it can show that it loses nothing.
+   * failures then stop, and it must show that it has skipped none of as many messages as it had
+   * finished.
    */
   String sample() throws InterruptedException, IOException {
     begun.await();
     Mark first = await(start);
     Mark last = await(end);
     boolean partial = first.count() < Job.SPAN_START || last.count() < Job.SPAN_END;
-    cutShort = true;
-    complete.await();
+    cutShort = partial;
+    int owed = partial ? last.count() : Job.MESSAGES;
+    for (int number = 0; number < owed; number++) {
+      while ((finished.get(number / 64) & 1L << number) == 0) {
+        Thread.sleep(10);
+      }
+    }
     return String.format(
         Locale.ROOT,
         """
