@@ -5,6 +5,7 @@ mod error;
 mod failure;
 mod message;
 mod ordering;
+mod pointer;
 mod text;
 pub mod time;
 

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::Value;
 
-use super::Message;
+use super::{Message, pointer};
 
 /// What is kept in order.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -48,18 +47,8 @@ impl KeySource {
         let key = match self {
             Self::Record => return,
             Self::Header(name) => message.header(name).map(Arc::from),
-            Self::Json(pointer) => json_key(message.body(), pointer),
+            Self::Json(path) => pointer::key(message.body(), path),
         };
         message.set_key(key);
-    }
-}
-
-/// `17` and `"17"` are the same key.
-fn json_key(body: &[u8], pointer: &str) -> Option<Arc<[u8]>> {
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    match serde_json::from_slice::<Value>(body).ok()?.pointer(pointer)? {
-        Value::Null => None,
-        Value::String(text) => Some(text.as_bytes().into()),
-        other => Some(other.to_string().as_bytes().into()),
     }
 }
