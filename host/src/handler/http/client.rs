@@ -109,7 +109,8 @@ impl Client {
 
         // Once a request has been written, no failure can claim that it never arrived.
         let request = self.request(headers()?, &body)?;
-        let mut connection = match self.connect().await {
+        // Boxed, or the state of a TLS handshake would be copied along with every call.
+        let mut connection = match Box::pin(self.connect()).await {
             Ok(connection) => connection,
             Err(error) => return Err(written.unwrap_or(error)),
         };
