@@ -18,8 +18,9 @@ use super::{Files, blocking};
 use crate::broker::{Event, Intake, Link, Request};
 use crate::ledger::{Checkpoint, Lease};
 
-/// How often to look for a new line, a new command or a free lock.
-const POLL: Duration = Duration::from_millis(25);
+/// How often to look for a new line or a free lock. An idle host does little else.
+const POLL: Duration = Duration::from_millis(50);
+const COMMAND_POLL: Duration = Duration::from_millis(100);
 /// The wait after a failed checkpoint.
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -170,7 +171,7 @@ impl<'a> Owner<'a> {
         mut inbox: mpsc::UnboundedReceiver<Checkpoint>,
     ) -> Result<()> {
         let lease = self.lease;
-        let mut poll = interval(POLL);
+        let mut poll = interval(COMMAND_POLL);
         poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
