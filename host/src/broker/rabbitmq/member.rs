@@ -22,7 +22,7 @@ use crate::model::Partition;
 
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const MAX_DELAY: Duration = Duration::from_secs(5);
-/// A session that lasts this long resets the backoff.
+/// A session that lasts this long also resets the backoff.
 const STABLE: Duration = Duration::from_secs(10);
 
 /// A request for one queue.
@@ -68,7 +68,9 @@ pub async fn serve(site: &Arc<Site>, link: Link) -> Result<()> {
     for (index, queue) in queues.iter().enumerate() {
         let (inbox, orders) = mpsc::unbounded_channel();
         let partition = Partition::new(queue, 0);
-        members.spawn(Member { host: Arc::clone(&host), index, partition, orders }.run());
+        members.spawn(
+            Member { host: Arc::clone(&host), index, partition, orders, progressed: false }.run(),
+        );
         inboxes.push(inbox);
     }
     let pass = |lease: Lease, order| _ = inboxes[(lease.0 % host.queues()) as usize].send(order);
@@ -92,6 +94,8 @@ pub struct Member {
     pub index: usize,
     pub partition: Arc<Partition>,
     pub orders: mpsc::UnboundedReceiver<Order>,
+    /// Whether this session has acknowledged a message, which resets the backoff.
+    pub progressed: bool,
 }
 
 impl Member {
@@ -100,7 +104,7 @@ impl Member {
         loop {
             let began = Instant::now();
             let end = self.session().await;
-            if began.elapsed() > STABLE {
+            if std::mem::take(&mut self.progressed) || began.elapsed() > STABLE {
                 delay = FIRST_DELAY;
             }
             match end {

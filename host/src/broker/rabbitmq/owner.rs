@@ -42,6 +42,8 @@ pub struct Owner<'a> {
     member: &'a mut Member,
     seat: &'a mut Seat,
     lease: Lease,
+    /// The offset of the lease's first message.
+    first: u64,
     tap: Tap,
     sweeper: Sweeper,
     saving: Option<Saving>,
@@ -75,6 +77,7 @@ impl<'a> Owner<'a> {
             member,
             seat,
             lease,
+            first,
             saving: None,
             wanted: true,
             leaving: false,
@@ -115,6 +118,7 @@ impl<'a> Owner<'a> {
                 |saving: &mut Saving| saved || !saving.writes || (blocked && saving.only_status);
             if let Some(Saving { cut, last, .. }) = self.saving.take_if(done) {
                 self.tap.acknowledge_below(cut.unwrap_or(0));
+                self.member.progressed |= cut > Some(self.first);
                 if last {
                     return self.finish().await;
                 }
