@@ -1,27 +1,12 @@
 //! TLS, users and permissions.
 
 use std::fs;
-use std::path::Path;
-use std::process::Command;
 
 use lapin::types::{AMQPValue, FieldTable};
 
 use super::bodies;
-use crate::support::Rig;
 use crate::support::rabbitmq::{Node, keyed, text};
-
-/// Makes `NAME.pem` and `NAME.key`, signed by `ca` unless it is that.
-fn certify(dir: &Path, name: &str) {
-    let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE \
-                  -addext subjectAltName=IP:127.0.0.1";
-    let line = format!(
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name} \
-         -keyout {name}.key -out {name}.pem {}",
-        if name == "ca" { "" } else { signed }
-    );
-    let made = Command::new("openssl").args(line.split_whitespace()).current_dir(dir).output();
-    assert!(made.as_ref().is_ok_and(|made| made.status.success()), "{made:?}");
-}
+use crate::support::{Rig, certify};
 
 #[test]
 #[ignore = "needs RabbitMQ"]
