@@ -7,6 +7,7 @@ mod conformance;
 mod crashes;
 mod faults;
 mod kafka;
+mod offline;
 mod operating;
 mod outages;
 mod policy;

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 use sha2::{Digest, Sha256};
 
 use super::spool::{Spool, Spot};
 use super::{Filter, Scope, Triage, now, siblings};
+use crate::broker::Severity;
 use crate::ledger::{Command, Entry, Order};
 use crate::model::{Message, Partition};
 use crate::offline::foreign::{self, Report};
@@ -108,7 +109,7 @@ impl Triage {
         let capacity = self.broker.pace().ledger_capacity.min(self.config.ledger.max_entries);
         self.browse(from, filter, |found| {
             let Found::Letter(letter, report) = found else {
-                anyhow::bail!("{from} holds a recording, not dead letters");
+                bail!("{from} holds a recording, not dead letters");
             };
             let source = into.or(report.source.as_deref()).or(only).unwrap_or("(not stated)");
             let Some(first) = plan.scope.iter().position(|it| it.source == source) else {
@@ -144,6 +145,11 @@ impl Triage {
 
     /// Each command is durable or was never sent, and sending a letter again adopts it once.
     pub async fn import(&self, mut plan: Import, mut sent: impl FnMut(usize)) -> Result<()> {
+        // Dead letters are often adopted before the first run, which would create the ledgers.
+        let findings = self.broker.prepare(true).await?;
+        if let Some(finding) = findings.iter().find(|it| it.severity == Severity::Error) {
+            bail!("{}", finding.text);
+        }
         for (partition, spots) in plan.scope.iter().zip(plan.spots) {
             let mut spots = spots.into_iter().peekable();
             let (mut entries, mut bytes) = (Vec::<Bytes>::new(), 0);

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
-use crate::model::{Error, ErrorKind, Message, Millis};
+use super::world::Given;
+use crate::model::{Error, Failure, Message, Millis};
 use crate::offline::input::Chunk;
 use crate::offline::line::{BadLine, Expect, Healthy, Line};
 use crate::offline::{Gaps, Inputs};
@@ -13,8 +14,6 @@ use crate::offline::{Gaps, Inputs};
 /// The most healthy messages that are played. The rest are only counted, and are taken from the
 /// longest stretches without a failure.
 const MAX_HEALTHY: u64 = 2_000_000;
-/// So many messages failing in a row, by the host's own count, are an outage.
-const OUTAGE_MESSAGES: u32 = 5;
 
 #[derive(Default)]
 pub(super) struct Events {
@@ -45,10 +44,8 @@ pub(super) struct Failed {
     /// Earlier failures, which matter if the recording starts after them.
     pub history: Vec<(Millis, Error)>,
     pub published: Option<Millis>,
-    pub seed: Option<u64>,
+    pub given: Option<Arc<Given>>,
     pub decision: Option<Expect>,
-    /// The host saw nothing but failures at the time.
-    pub everything_fails: bool,
 }
 
 /// What one line says.
@@ -130,20 +127,21 @@ fn what(line: Line, at: Millis, source: &str, last_error: &mut Arc<Error>) -> Op
         let id = line.message.id.unwrap_or_default();
         return line.succeeded.then(|| What::Succeeded(id.into()));
     };
+    let Failure { attempt, previous_delay, since_first_failure, age, health, seed, .. } =
+        input.failure();
+    let decision = line.decision.clone().map(|it| Expect { class: None, reason: None, ..it });
+    // Only a host writes a seed; without one, the rest are defaults and not observations.
+    let given = Given { attempt, previous_delay, since_first_failure, age, health, seed, decision };
     if **last_error != input.error {
         *last_error = Arc::new(input.error);
     }
-    // Only a host writes a seed; without one, the health is a default and not an observation.
-    let seed = Some(line.seed.0).filter(|&seed| seed != 0);
-    let unreachable = seed.is_some() && last_error.kind == ErrorKind::Connect;
     Some(What::Failed(Box::new(Failed {
         message: input.message,
         gaps: Gaps::in_line(&line),
         error: Arc::clone(last_error),
         history: input.history.into_iter().map(|past| (past.at, past.error)).collect(),
         published: (line.age.0 > 0).then(|| at.saturating_sub(line.age.0)),
-        seed,
-        everything_fails: unreachable || line.health.failing_messages >= OUTAGE_MESSAGES,
+        given: (seed != 0).then(|| Arc::new(given)),
         id: line.message.id,
         decision: line.decision,
     })))

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use super::world::{Arrival, Instant, Source, Story};
+use super::world::{Arrival, Call, Given, Instant, Source, Story};
 use crate::model::{Error, Millis};
+
+/// A call this much later than the recorded one is another call, as under a lower rate.
+const MAX_LAG: Millis = 5_000;
 
 /// How far one message has come in one simulation.
 #[derive(Clone, Copy, Default)]
@@ -19,13 +22,43 @@ pub(super) struct Progress {
 pub(super) struct Answer {
     pub at: Instant,
     pub error: Option<Arc<Error>>,
-    /// The recorded one, so that the same policy draws the same jitter.
-    pub seed: Option<u64>,
+    /// Only while the policy is in step with the recording.
+    pub given: Option<Arc<Given>>,
     /// The recording does not show this answer.
     pub is_guess: bool,
 }
 
 impl Progress {
+    /// The message's next recorded call, unless it has none or this one is far behind it.
+    pub fn in_step(
+        &mut self,
+        arrival: &Arrival,
+        story: Option<&Story>,
+        now: Millis,
+    ) -> Option<Answer> {
+        let call =
+            story.map(|story| story.calls.get(self.next as usize).ok_or(())).transpose().ok()?;
+        let at = call.map_or(arrival.answered, |call| call.answered);
+        if now > at.0 + MAX_LAG {
+            return None;
+        }
+        let (error, given) = call.map(|call| self.play(call, 0)).unwrap_or_default();
+        Some(Answer { at, error, given, is_guess: false })
+    }
+
+    /// Whether the recording has no more calls for it.
+    pub fn has_played(&self, story: &Story) -> bool {
+        self.next as usize == story.calls.len()
+    }
+
+    fn play(&mut self, call: &Call, passed: usize) -> (Option<Arc<Error>>, Option<Arc<Given>>) {
+        self.next += passed as u32 + 1;
+        if call.outage.is_none() {
+            (self.early, self.own_failures) = (Some(0), self.own_failures + 1);
+        }
+        (call.error.clone(), call.given.clone())
+    }
+
     pub fn call(
         &mut self,
         source: &Source,
@@ -39,9 +72,9 @@ impl Progress {
         // A failure takes a moment, or retries without a delay would stop the clock.
         let failure = |error: &Arc<Error>, took: Millis, is_guess| {
             let (at, error) = ((now + took.max(1), 0), Some(Arc::clone(error)));
-            Answer { at, error, seed: None, is_guess }
+            Answer { at, error, given: None, is_guess }
         };
-        let success = |is_guess| Answer { at: (now, 0), error: None, seed: None, is_guess };
+        let success = |is_guess| Answer { at: (now, 0), error: None, given: None, is_guess };
         if let Some(outage) = source.outage_at(now) {
             let latest = outage.errors.partition_point(|(at, _)| *at <= now).max(1) - 1;
             return failure(&outage.errors[latest].1, 0, false);
@@ -74,7 +107,7 @@ impl Progress {
         let Some(story) = story else {
             let at = arrival.answered;
             let on_time = (arrival.began.0..=at.0).contains(&now);
-            return on_time.then_some(Answer { at, error: None, seed: None, is_guess: false });
+            return on_time.then_some(Answer { at, error: None, given: None, is_guess: false });
         };
         if self.early.is_some_and(|early| early > 0) {
             return None;
@@ -82,16 +115,8 @@ impl Progress {
         let ahead = &story.calls[self.next as usize..];
         let passed = ahead.partition_point(|call| call.answered.0 < now);
         let call = ahead.get(passed).filter(|call| call.from <= now)?;
-        self.next += passed as u32 + 1;
-        if call.outage.is_none() {
-            (self.early, self.own_failures) = (Some(0), self.own_failures + 1);
-        }
-        Some(Answer {
-            at: call.answered,
-            error: call.error.clone(),
-            seed: call.seed,
-            is_guess: false,
-        })
+        let (error, _) = self.play(call, passed);
+        Some(Answer { at: call.answered, error, given: None, is_guess: false })
     }
 }
 

@@ -6,12 +6,16 @@ use foldhash::HashMap;
 
 use super::events::{Event, Events, Failed, What};
 use super::tally::{Ending, Outcome, Tally};
-use super::world::{Arrival, Backlog, Call, Instant, Outage, Source, Story, World};
+use super::world::{Arrival, Backlog, Call, Given, Instant, Outage, Source, Story, World};
 use crate::model::{Error, ErrorKind, Millis, Ordering};
 use crate::offline::line::{Expect, Verb};
 
 /// The rate of arrivals in a pause is taken from the pause and this long on either side of it.
 const RATE_MARGIN: Millis = 60_000;
+/// The calls that were running beside a success are taken to end within this time.
+const STRAGGLERS: Millis = 20;
+/// So many first calls failing in a row are an outage. Retries prove nothing: they may be poison.
+const OUTAGE_MESSAGES: u32 = 5;
 /// The recorded partitions that are told apart.
 const MAX_PARTITIONS: usize = 256;
 
@@ -22,7 +26,9 @@ struct Course {
     open: HashMap<String, usize>,
     /// The failures since the last success, as story and call, that an outage could explain.
     streak: Vec<(usize, usize)>,
-    is_outage: bool,
+    /// How many of them were a message's first, as a host recorded it.
+    fresh: u32,
+    unreachable: bool,
     last_success: Option<Instant>,
     pause: Option<Pause>,
     resumed_at: Millis,
@@ -107,15 +113,17 @@ impl World {
         let number = known.unwrap_or(self.stories.len());
         if known.is_none() {
             self.begin_story(at, course, now, &it);
+            tally.failed_earlier(it.history.len() as u64);
         }
         let story = &mut self.stories[number];
         let previous = story.calls.last().map(|call| call.answered);
         tally.moved(now.0, verb(&story.decision), verb(&it.decision));
-        story.add(course, now, Some(Arc::clone(&it.error)), it.seed);
+        story.add(course, now, Some(Arc::clone(&it.error)), it.given.clone());
         story.decision = it.decision;
-        if fits_outage(&it.error) {
+        if fits_outage(&it.error) && it.given.is_some() {
             course.streak.push((number, story.calls.len() - 1));
-            course.is_outage |= it.everything_fails;
+            course.fresh += u32::from(previous.is_none());
+            course.unreachable |= it.error.kind == ErrorKind::Connect;
         }
 
         // The engine's rule: a pause is a mere retry if a call has succeeded since the last failure.
@@ -136,7 +144,7 @@ impl World {
             began: *at,
             answered: (*at, now.1),
             error: Some(Arc::new(error.clone())),
-            seed: None,
+            given: None,
             outage: None,
         });
         let mut calls: Vec<_> = earlier.collect();
@@ -173,15 +181,20 @@ impl World {
         }
         self.end_streak(at, course, began.0);
         course.last_success = Some(now);
-        if course.pause.as_ref().is_some_and(|pause| now.0 >= pause.next_probe) {
-            self.end_pause(at, course, now.0, tally);
+        match &mut course.pause {
+            Some(pause) if now.0 < pause.next_probe => {
+                // It was running when the pause began, and brings the probe forward.
+                pause.next_probe = pause.next_probe.min(now.0 + STRAGGLERS);
+                pause.first_probe = pause.first_probe.min(pause.next_probe);
+            }
+            _ => self.end_pause(at, course, now.0, tally),
         }
     }
 
     /// `to` is when the call began that succeeded.
     fn end_streak(&mut self, at: usize, course: &mut Course, to: Millis) {
         let outages = &mut self.sources[at].outages;
-        if std::mem::take(&mut course.is_outage) {
+        if course.unreachable || course.fresh >= OUTAGE_MESSAGES {
             let errors = course.streak.iter().filter_map(|&(story, call)| {
                 let call = &mut self.stories[story].calls[call];
                 call.outage = Some(outages.len());
@@ -193,6 +206,7 @@ impl World {
             outages.push(Outage { from, to, errors });
         }
         course.streak.clear();
+        (course.fresh, course.unreachable) = (0, false);
     }
 
     fn end_pause(&mut self, at: usize, course: &mut Course, to: Millis, tally: &mut Tally) {
@@ -221,12 +235,18 @@ impl World {
 }
 
 impl Story {
-    fn add(&mut self, course: &Course, now: Instant, error: Option<Arc<Error>>, seed: Option<u64>) {
+    fn add(
+        &mut self,
+        course: &Course,
+        now: Instant,
+        error: Option<Arc<Error>>,
+        given: Option<Arc<Given>>,
+    ) {
         let previous = self.calls.last().map(|call| call.answered.0);
         let due = previous.zip(self.delay()).map(|(at, delay)| at.saturating_add(delay));
         let (began, _) = course.began(due.unwrap_or(now.0), now);
         let from = shortly_before(began, previous.unwrap_or(began));
-        self.calls.push(Call { from, began, answered: now, error, seed, outage: None });
+        self.calls.push(Call { from, began, answered: now, error, given, outage: None });
     }
 }
 

@@ -9,7 +9,7 @@ use slab::Slab;
 use super::Options;
 use super::handler::{Answer, Progress};
 use super::tally::{Ending, Outcome, Tally};
-use super::world::{Instant, Source, Story, World};
+use super::world::{Given, Instant, Source, Story, World};
 use crate::broker::{Event, Intake, Pace};
 use crate::engine::{Call, Effects, Engine, MemoryShelf, Notice, Settings};
 use crate::ledger::Lease;
@@ -42,6 +42,9 @@ struct Feed<'a> {
     /// One for each message that has been delivered. Its place is its offset.
     lives: Vec<Life>,
     paused_at: Option<Millis>,
+    /// Every decision so far is the recorded one. What happened then is known, and need not be
+    /// estimated: each call gets its recorded answer, and the policy its recorded input.
+    in_step: bool,
     /// The recorded pause that is next or under way, and how many of its messages have come.
     backlog: (usize, u64),
 }
@@ -135,6 +138,7 @@ impl<'a> Replay<'a> {
                 partitions,
                 lives: Vec::new(),
                 paused_at: None,
+                in_step: true,
                 backlog: (0, 0),
             });
         }
@@ -168,7 +172,7 @@ impl<'a> Replay<'a> {
             let (pause, come) = feed.backlog;
             let is_last = come + 1 >= feed.source.backlogs[pause].count;
             feed.backlog = if is_last { (pause + 1, 0) } else { (pause, come + 1) };
-            if feed.paused_at.is_some() || feed.source.backlogs[pause].count == 0 {
+            if feed.in_step || feed.paused_at.is_some() || feed.source.backlogs[pause].count == 0 {
                 return;
             }
         }
@@ -227,17 +231,22 @@ impl<'a> Replay<'a> {
     fn start(&mut self, call: Call) {
         let (at, offset) = (self.leases[call.id.lease.0 as usize], call.message.offset() as usize);
         let (story, now, end) = (self.story(at, offset), self.now, self.world.to);
-        let Feed { source, lives, paused_at, .. } = &mut self.feeds[at];
+        let Feed { source, lives, paused_at, in_step, .. } = &mut self.feeds[at];
         let life = &mut lives[offset];
         life.late_calls += u16::from(now > end);
         let unknowable = story.is_some_and(Story::is_open) || source.outage_at(now).is_some();
         let endless = life.late_calls > MAX_LATE_CALLS
             || paused_at.is_some_and(|from| now > from.max(end) + MAX_LATE_PAUSE);
-        let mut answer = Some(life.progress.call(source, &source.arrivals[offset], story, now));
-        answer.take_if(|answer| {
+        let (arrival, progress) = (&source.arrivals[offset], &mut life.progress);
+        let mut answer = in_step.then(|| progress.in_step(arrival, story, now)).flatten();
+        if answer.is_none() && !(*in_step && story.is_some_and(|story| progress.has_played(story)))
+        {
+            *in_step = false;
             let has_run_out = self.tally.failed_calls() >= MAX_FAILURES;
-            answer.error.is_some() && (has_run_out || (now > end && (unknowable || endless)))
-        });
+            let gives_up = has_run_out || (now > end && (unknowable || endless));
+            answer = Some(progress.call(source, arrival, story, now));
+            answer.take_if(|answer| answer.error.is_some() && gives_up);
+        }
         let answered = answer.as_ref().map_or((now, 0), |answer| answer.at);
         let place = self.running.insert(Running { call, feed: at, answer });
         self.answers.push(Reverse((answered, place)));
@@ -248,8 +257,9 @@ impl<'a> Replay<'a> {
         let Running { call: Call { id, message, .. }, feed, answer } = self.running.remove(place);
         let (now, offset) = (self.now, message.offset() as usize);
         let story = self.story(feed, offset);
-        let life = &mut self.feeds[feed].lives[offset];
-        let Some(Answer { error, seed, is_guess, .. }) = answer else {
+        let Feed { lives, in_step, .. } = &mut self.feeds[feed];
+        let life = &mut lives[offset];
+        let Some(Answer { error, given, is_guess, .. }) = answer else {
             life.is_over = true;
             self.tally.end(Ending::Unfinished);
             self.tally.guessed();
@@ -266,8 +276,12 @@ impl<'a> Replay<'a> {
         match error {
             None => self.engine.succeeded(id, now),
             Some(error) => self.engine.failed(id, (*error).clone(), now, |failure| {
-                let verdict =
-                    self.policy.decide(&Failure { seed: seed.unwrap_or(failure.seed), ..*failure });
+                let given = given.as_deref().filter(|_| *in_step);
+                let verdict = self.policy.decide(&as_given(failure, story, given));
+                let recorded = given.and_then(|given| given.decision.as_ref());
+                // A failure from before the recording began is known only from a later history.
+                let is_prologue = *in_step && story.is_some_and(Story::is_from_host);
+                *in_step = recorded.map_or(is_prologue, |it| it.matches(&verdict.decision));
                 let gaps = story.map(|story| story.gaps.met_by(self.policy.report().reads));
                 self.tally.lacked(gaps.unwrap_or_default());
                 life.first_failed.get_or_insert(now);
@@ -297,6 +311,19 @@ impl<'a> Replay<'a> {
         }
         self.tally.finish()
     }
+}
+
+fn as_given<'a>(
+    failure: &Failure<'a>,
+    story: Option<&Story>,
+    given: Option<&Given>,
+) -> Failure<'a> {
+    let Some(given) = given else {
+        let seed = story.and_then(|story| story.seed(failure.attempt));
+        return Failure { seed: seed.unwrap_or(failure.seed), ..*failure };
+    };
+    let Given { attempt, previous_delay, since_first_failure, age, health, seed, .. } = *given;
+    Failure { attempt, previous_delay, since_first_failure, age, health, seed, ..*failure }
 }
 
 fn ending_of(action: &Action, options: Options, message: &Message) -> Option<Ending> {

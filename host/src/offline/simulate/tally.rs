@@ -89,6 +89,12 @@ impl Tally {
         self.outcome.failed_calls
     }
 
+    /// Calls from before the recording began, which only a later line's history shows.
+    pub fn failed_earlier(&mut self, calls: u64) {
+        self.outcome.calls = self.outcome.calls.saturating_add(calls);
+        self.outcome.failed_calls += calls;
+    }
+
     pub fn call(&mut self, at: Millis, failed: bool) {
         self.outcome.calls = self.outcome.calls.saturating_add(1);
         self.outcome.failed_calls += u64::from(failed);

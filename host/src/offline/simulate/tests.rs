@@ -59,7 +59,7 @@ fn an_outage_hits_the_traffic_that_a_pause_held_back() {
         format!("{{\"at\":\"{at}\",\"healthy\":{{\"count\":{count},\"over\":\"{over}s\"}}}}\n")
     };
     let mut recording = healthy(10_000, 100, 10);
-    let down = r#""error":{"status":503},"health":{"failing_messages":9}"#;
+    let down = r#""error":{"status":503},"seed":1,"health":{"failing_messages":9}"#;
     for second in 10..30 {
         let rest = format!(r#"{down},"decision":{{"action":"pause","delay":"1s"}}"#);
         recording += &line(second * 1000, &format!("m{second}"), &format!("k{second}"), &rest);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::model::{Error, Message, Millis};
+use crate::model::{Error, Health, Message, Millis};
 use crate::offline::Gaps;
 use crate::offline::line::Expect;
 
@@ -73,12 +73,33 @@ pub(super) struct Call {
     pub began: Millis,
     pub answered: Instant,
     pub error: Option<Arc<Error>>,
-    pub seed: Option<u64>,
+    pub given: Option<Arc<Given>>,
     /// The outage that explains the failure.
     pub outage: Option<usize>,
 }
 
+/// What a host told its policy about a failure, and what it was answered.
+pub(super) struct Given {
+    pub attempt: u32,
+    pub previous_delay: Millis,
+    pub since_first_failure: Millis,
+    pub age: Millis,
+    pub health: Health,
+    pub seed: u64,
+    pub decision: Option<Expect>,
+}
+
 impl Story {
+    /// The seed that this attempt had. With it, two policies differ by their rules and not by luck.
+    pub fn seed(&self, attempt: u32) -> Option<u64> {
+        let mut given = self.calls.iter().filter_map(|call| call.given.as_deref());
+        given.rfind(|given| given.attempt == attempt).map(|given| given.seed)
+    }
+
+    pub fn is_from_host(&self) -> bool {
+        self.calls.iter().filter_map(|call| call.given.as_ref()).any(|it| it.decision.is_some())
+    }
+
     pub fn success(&self) -> Option<&Call> {
         self.calls.last().filter(|call| call.error.is_none())
     }
