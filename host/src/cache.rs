@@ -1,12 +1,15 @@
 //! The engine's shelf: memory up to a budget, then a file that has no name and dies with the
 //! process.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use bytes::Bytes;
 
 use crate::config::LedgerConfig;
@@ -17,6 +20,8 @@ use crate::observe::{Event, Observer};
 const ON_DISK: u64 = 1 << 63;
 /// While the file cannot be written, memory may exceed its budget by this much before intake stops.
 const OVERFLOW: usize = 16 << 20;
+const PROBE: usize = 4 << 20;
+const PROBE_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Cache {
     memory: MemoryShelf,
@@ -27,6 +32,9 @@ pub(crate) struct Cache {
     /// Positions of freed blocks, by size.
     spare: BTreeMap<u64, Vec<u64>>,
     on_disk: usize,
+    /// The bytes in memory at which it is full.
+    ceiling: Cell<usize>,
+    probed: Cell<Option<Instant>>,
     observer: Observer,
 }
 
@@ -40,8 +48,27 @@ impl Cache {
             end: 0,
             spare: BTreeMap::new(),
             on_disk: 0,
+            ceiling: Cell::new(config.memory.saturating_add(OVERFLOW)),
+            probed: Cell::new(None),
             observer,
         }
+    }
+
+    /// Fails if the folder takes no file, so that a large ledger does not find out by filling memory.
+    pub fn check(config: &LedgerConfig) -> anyhow::Result<()> {
+        let dir = &config.cache_dir;
+        let problem = || format!("cannot make a file in {}: set `ledger.cache_dir`", dir.display());
+        tempfile::tempfile_in(dir).map(drop).with_context(problem)
+    }
+
+    /// Whether the disk has room again. Nothing is put while the cache is full, so it has to ask.
+    fn has_recovered(&self) -> bool {
+        if self.probed.get().is_some_and(|at| at.elapsed() < PROBE_EVERY) {
+            return false;
+        }
+        self.probed.set(Some(Instant::now()));
+        let probe = tempfile::tempfile_in(&self.dir);
+        probe.and_then(|file| file.write_all_at(&vec![0; PROBE], self.end)).is_ok()
     }
 
     fn write(&mut self, value: &[u8]) -> io::Result<u64> {
@@ -101,7 +128,10 @@ impl Shelf for Cache {
     }
 
     fn is_full(&self) -> bool {
-        self.memory.size() > self.budget.saturating_add(OVERFLOW)
+        if self.memory.size() > self.ceiling.get() && self.has_recovered() {
+            self.ceiling.set(self.memory.size() + OVERFLOW);
+        }
+        self.memory.size() > self.ceiling.get()
     }
 }
 
@@ -129,6 +159,17 @@ mod tests {
         }
         assert!(cache.memory.size() <= 4_000);
         assert!(cache.end < 1 << 20, "20 MB passed through a file of {} bytes", cache.end);
+    }
+
+    #[test]
+    fn intake_resumes_when_the_disk_does() {
+        let parent = tempfile::tempdir().unwrap();
+        let mut cache = cache(0, parent.path().join("cache"));
+        cache.put(vec![7; OVERFLOW + 1].into());
+        assert!(cache.is_full());
+        std::fs::create_dir(&cache.dir).unwrap();
+        cache.probed.set(None);
+        assert!(!cache.is_full());
     }
 
     #[test]

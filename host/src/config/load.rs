@@ -82,12 +82,13 @@ fn handler(table: &Field<'_>) -> Result<HandlerConfig> {
     let drain_timeout = table.optional("drain_timeout", |f| f.duration(Duration::ZERO..=DAY))?;
     let concurrency = table.optional("concurrency", |field| field.number(1..=100_000))?;
     let uses_http = ["url", "headers", "ca"].iter().any(|name| table.get(name).is_some());
+    let timeout = timeout.unwrap_or(default.timeout);
     Ok(HandlerConfig {
         http: uses_http.then(|| http(table)).transpose()?,
-        timeout: timeout.unwrap_or(default.timeout),
+        timeout,
         concurrency: concurrency.unwrap_or(default.concurrency),
         rate: table.optional("rate", |field| field.parsed(parse_rate))?,
-        drain_timeout: drain_timeout.unwrap_or(default.drain_timeout),
+        drain_timeout: drain_timeout.unwrap_or(HandlerConfig::outlasting(timeout)),
     })
 }
 

@@ -86,6 +86,14 @@ pub struct HandlerConfig {
     pub drain_timeout: Duration,
 }
 
+impl HandlerConfig {
+    /// The default wait for running calls. Handing a key over while its call may yet succeed would
+    /// let that call land after newer ones.
+    fn outlasting(timeout: Duration) -> Duration {
+        timeout + Duration::from_secs(2)
+    }
+}
+
 impl Default for HandlerConfig {
     fn default() -> Self {
         Self {
@@ -93,7 +101,7 @@ impl Default for HandlerConfig {
             timeout: Duration::from_secs(30),
             concurrency: 64,
             rate: None,
-            drain_timeout: Duration::from_secs(25),
+            drain_timeout: Self::outlasting(Duration::from_secs(30)),
         }
     }
 }

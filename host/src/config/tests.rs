@@ -162,3 +162,10 @@ fn damaged_files_never_panic() {
         }
     }
 }
+
+#[test]
+fn a_handover_outwaits_the_longest_call_by_default() {
+    let text = "name = 'a'\n[source]\ndir = '.'\ntopics = ['t']\n[handler]\ntimeout = '5m'";
+    let handler = Config::parse(text, ".").unwrap().handler;
+    assert!(handler.drain_timeout > handler.timeout);
+}

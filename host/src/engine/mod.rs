@@ -58,6 +58,8 @@ struct Shared {
     /// What the ledgers are told of this host, and how often that has changed.
     owner: Option<Owner>,
     introductions: u32,
+    /// Partitions that this host lost during their probation, which it has evidently survived.
+    interrupted: Vec<Arc<Partition>>,
 }
 
 impl Engine {
@@ -71,6 +73,7 @@ impl Engine {
                 counts: Counts::default(),
                 owner: None,
                 introductions: 0,
+                interrupted: Vec::new(),
             },
             shards: Vec::new(),
             circuits: Vec::new(),

@@ -78,7 +78,7 @@ impl Log {
                 error!(id, route, error, "a dead letter did not reach its route, and is kept");
             }
             Event::CacheFailed { dir, error } if self.faults.allows() => {
-                error!(?dir, %error, "the cache cannot be written, so entries stay in memory");
+                error!(?dir, %error, "the cache cannot be written, and intake will stop until it can");
             }
             Event::CopyFailed { .. } | Event::CacheFailed { .. } => {}
             Event::Frozen(gap) => {

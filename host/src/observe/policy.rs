@@ -3,8 +3,10 @@
 use tracing::{debug, error, info, warn};
 
 use super::log::Quota;
+use crate::model::Failure;
 use crate::offline::line::Expect;
 use crate::policy::{LogLevel, PolicyEvent};
+use crate::secrets::Secrets;
 
 pub(super) struct PolicyLog {
     faults: Quota,
@@ -45,18 +47,18 @@ impl PolicyLog {
             }
             PolicyEvent::Faulted { policy, failure, fault } if self.faults.allows() => {
                 let (id, cause) = (failure.message.id(), fault.cause());
-                error!(id, policy, cause, error = fault.to_string(), "the policy failed");
+                error!(id, policy, cause, error = masked(fault, failure), "the policy failed");
             }
             PolicyEvent::RolledBack { policy, replaced } => {
                 error!(policy, replaced, "policy rolled back, because the new one kept failing");
             }
             PolicyEvent::Logged { policy, failure, line } => {
-                let (id, text) = (|| failure.message.id(), &*line.text);
+                let (id, text) = (|| failure.message.id(), || masked(&line.text, failure));
                 match line.level {
-                    LogLevel::Debug => debug!(id = id(), policy, text, "the policy says"),
+                    LogLevel::Debug => debug!(id = id(), policy, text = text(), "the policy says"),
                     _ if !self.lines.allows() => {}
-                    LogLevel::Info => info!(id = id(), policy, text, "the policy says"),
-                    LogLevel::Warn => warn!(id = id(), policy, text, "the policy says"),
+                    LogLevel::Info => info!(id = id(), policy, text = text(), "the policy says"),
+                    LogLevel::Warn => warn!(id = id(), policy, text = text(), "the policy says"),
                 }
             }
             PolicyEvent::ShadowChanged { shadow: Some(shadow) } => info!(shadow, "shadow loaded"),
@@ -65,11 +67,7 @@ impl PolicyLog {
                 error!(error = format!("{error:#}"), "new shadow refused");
             }
             PolicyEvent::ShadowStopped { shadow, fault } => {
-                error!(
-                    shadow,
-                    error = fault.to_string(),
-                    "shadow stopped, because it kept failing"
-                );
+                error!(shadow, cause = fault.cause(), "shadow stopped, because it kept failing");
             }
             PolicyEvent::ShadowDisagreed { failure, verdict, shadow }
                 if self.disagreements.allows() =>
@@ -78,13 +76,20 @@ impl PolicyLog {
                     id = failure.message.id(),
                     attempt = failure.attempt,
                     policy = &*verdict.policy,
-                    decided = Expect::from(&verdict.decision).to_string(),
+                    decided = masked(Expect::from(&verdict.decision), failure),
                     shadow = &*shadow.policy,
-                    instead = Expect::from(&shadow.decision).to_string(),
+                    instead = masked(Expect::from(&shadow.decision), failure),
                     "the shadow disagrees"
                 );
             }
             PolicyEvent::Faulted { .. } | PolicyEvent::ShadowDisagreed { .. } => {}
         }
     }
+}
+
+/// A policy can read the message's headers, and quote them. It sees no other secret.
+fn masked(text: impl ToString, failure: &Failure<'_>) -> String {
+    let mut text = text.to_string();
+    Secrets::default().with(failure.message.headers()).mask(&mut text);
+    text
 }

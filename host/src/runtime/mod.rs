@@ -174,6 +174,7 @@ async fn start(
     let (loading, reporting) = (Arc::clone(config), observer.clone());
     let policy =
         tokio::task::spawn_blocking(move || policy::Live::start(&loading, &reporting)).await??;
+    Cache::check(&config.ledger)?;
     let broker = broker::open(config)?;
     let mut errors = Vec::new();
     for finding in broker.prepare(true).await? {

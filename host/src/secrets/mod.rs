@@ -22,10 +22,14 @@ pub const MASK: &str = "***";
 
 /// A value that nothing names as a credential counts as one from this length.
 const SHORTEST_UNNAMED: usize = 6;
+/// Such a value of lower-case letters is taken for a word, up to this length.
+const LONGEST_WORD: usize = 15;
 /// A shorter secret is masked only as a whole word, or it would match ordinary text.
 const SHORTEST_FRAGMENT: usize = 8;
 /// The most of a text that is searched. It is well above what is kept of an error.
 const SEARCHED: usize = 64 << 10;
+/// With this many secrets, a search costs too much and every text is masked whole.
+const MOST: usize = 500;
 const PUBLIC_HEADERS: [&str; 4] = ["host", "user-agent", "content-type", "accept"];
 
 /// Known credentials. Text that merely looks like one is masked too, so the default is of use.
@@ -61,7 +65,11 @@ impl Secrets {
         let headers = http.headers.iter().map(|(name, value)| (&**name, value.expose()));
         for (name, value) in query.chain(headers) {
             let public = PUBLIC_HEADERS.iter().any(|public| public.eq_ignore_ascii_case(name));
-            if names_credential(name) || (!public && value.len() >= SHORTEST_UNNAMED) {
+            // Policies match on error text, so masking a word such as a service's name would change
+            // their decisions.
+            let word =
+                value.len() <= LONGEST_WORD && value.bytes().all(|byte| byte.is_ascii_lowercase());
+            if names_credential(name) || (!public && !word && value.len() >= SHORTEST_UNNAMED) {
                 secrets.add_header(value);
             }
         }
@@ -94,6 +102,9 @@ impl Secrets {
     }
 
     pub fn mask(&self, text: &mut String) {
+        if self.0.len() >= MOST && !text.is_empty() {
+            return MASK.clone_into(text);
+        }
         let mut spans = Vec::new();
         patterns::find(text, &mut spans);
         self.find(text, &mut spans);
@@ -118,6 +129,9 @@ impl Secrets {
     }
 
     fn add(&mut self, secret: &str) {
+        if self.0.len() >= MOST {
+            return;
+        }
         for form in [secret.into(), percent_decode_str(secret).decode_utf8_lossy()] {
             let form = form.trim();
             if !form.is_empty() && form != MASK && !self.0.iter().any(|known| known == form) {

@@ -95,3 +95,21 @@ fn a_secret_across_the_limit_of_an_error_leaves_no_start() {
     Secrets::default().mask_error(&mut error, &message);
     assert_eq!(error.clipped().message.trim(), MASK);
 }
+
+#[test]
+fn a_header_with_countless_parts_masks_the_whole_text() {
+    let cookie: String = (0..100_000).map(|part| format!("a=part-{part};")).collect();
+    let mut text = "refused part-99999".to_owned();
+    Secrets::default().with([(&b"cookie"[..], Some(cookie.as_bytes()))]).mask(&mut text);
+    assert_eq!(text, "***");
+}
+
+#[test]
+fn a_plain_word_in_a_configured_header_is_left_for_the_policy_to_match() {
+    let headers = [("X-Service", "payments"), ("X-Tenant", "k9Zq77xw"), ("X-Token", "opensesame")];
+    let headers = headers.map(|(name, value)| (name.to_owned(), value.into())).into();
+    let http = crate::config::HttpConfig { url: "http://localhost/".into(), headers, ca: None };
+    let mut text = "payments k9Zq77xw opensesame".to_owned();
+    Secrets::of_endpoint(&http).mask(&mut text);
+    assert_eq!(text, "payments *** ***");
+}

@@ -66,7 +66,7 @@ impl Clients {
     }
 
     /// A member of the group.
-    pub fn member(&self) -> ClientConfig {
+    pub fn member(&self, drain_timeout: Duration) -> ClientConfig {
         let protocol = self.config.properties.get("group.protocol");
         let classic = protocol.is_none_or(|protocol| protocol.expose() == "classic");
         let defaults = [
@@ -80,6 +80,11 @@ impl Clients {
             if classic && config.get(name).is_none() {
                 config.set(name, value);
             }
+        }
+        if config.get("max.poll.interval.ms").is_none() {
+            // A revoke does not poll while it waits for calls. A day is the most that is allowed.
+            let interval = (drain_timeout + Duration::from_mins(5)).min(Duration::from_hours(24));
+            config.set("max.poll.interval.ms", interval.as_millis().to_string());
         }
         config
     }
@@ -112,6 +117,8 @@ impl Clients {
         let defaults = [
             ("compression.type", "lz4"),
             ("linger.ms", "2"),
+            // A batch counts against a topic's limit as a whole, and every ledger has this much room.
+            ("batch.size", "65536"),
             ("partitioner", "murmur2_random"),
             // Whatever was consumed must be writable; the topic's own limit decides.
             ("message.max.bytes", "1000000000"),
@@ -182,6 +189,11 @@ pub(super) fn is_denied(code: Option<Code>) -> bool {
     )
 }
 
+/// Whether a fetched batch could not be decoded.
+pub(super) fn is_damage(code: Option<Code>) -> bool {
+    matches!(code, Some(Code::BadMessage | Code::BadCompression | Code::NotImplemented))
+}
+
 /// Passes librdkafka's complaints to the log, and remembers why a connection last failed.
 #[derive(Default)]
 pub(super) struct Reporter {
@@ -191,6 +203,15 @@ pub(super) struct Reporter {
 impl Reporter {
     /// It retries for ever, and says so each time.
     const QUIET: Duration = Duration::from_secs(10);
+
+    /// Logs a reason, unless it is not `urgent` and another was logged lately.
+    pub fn report(&self, reason: &str, urgent: bool) {
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        if urgent || last.as_ref().is_none_or(|(at, _)| at.elapsed() > Self::QUIET) {
+            warn!(reason, "Kafka reports an error");
+            *last = Some((Instant::now(), reason.to_owned()));
+        }
+    }
 
     pub fn last_error(&self) -> Option<String> {
         let last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
@@ -210,13 +231,9 @@ impl ClientContext for Reporter {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        if matches!(error.rdkafka_error_code(), Some(Code::PartitionEOF | Code::AllBrokersDown)) {
-            return;
-        }
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        if last.as_ref().is_none_or(|(at, _)| at.elapsed() > Self::QUIET) {
-            warn!(reason, "Kafka reports an error");
-            *last = Some((Instant::now(), reason.to_owned()));
+        let code = error.rdkafka_error_code();
+        if !matches!(code, Some(Code::PartitionEOF | Code::AllBrokersDown)) {
+            self.report(reason, is_damage(code));
         }
     }
 }

@@ -12,7 +12,7 @@ use rdkafka::{ClientConfig, Message as _, Offset};
 use tokio::sync::mpsc;
 
 use super::admin::{Admin, bounds, list};
-use super::client::{Reporter, create, is_denied};
+use super::client::{Reporter, create, is_damage, is_denied};
 use super::{Kafka, blocking};
 use crate::ledger::{FormatError, Key, Record};
 use crate::model::Partition;
@@ -80,8 +80,10 @@ impl Reader {
     }
 }
 
+/// After a damaged batch librdkafka may go on from any offset, so reading must end there.
 pub(super) fn is_fatal(error: &KafkaError) -> bool {
-    matches!(error, KafkaError::MessageConsumptionFatal(_)) || is_denied(error.rdkafka_error_code())
+    let code = error.rdkafka_error_code();
+    matches!(error, KafkaError::MessageConsumptionFatal(_)) || is_damage(code) || is_denied(code)
 }
 
 pub(super) fn key_of(message: &BorrowedMessage<'_>) -> Result<Key, FormatError> {
@@ -167,4 +169,18 @@ fn scan(reader: &Reader, mut unread: Vec<u32>, out: &mpsc::Sender<Scanned>) -> R
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::error::RDKafkaErrorCode as Code;
+
+    use super::*;
+
+    #[test]
+    fn a_damaged_batch_ends_the_read_and_a_lost_connection_does_not() {
+        let fatal = |code| is_fatal(&KafkaError::MessageConsumption(code));
+        assert!(fatal(Code::BadMessage) && fatal(Code::BadCompression));
+        assert!(!fatal(Code::BrokerTransportFailure) && !fatal(Code::PollExceeded));
+    }
 }

@@ -111,7 +111,7 @@ impl Poller {
                     }
                 }
                 Some(Err(error)) if ledger::is_fatal(&error) => {
-                    return Err(error).context("Kafka has refused this consumer");
+                    return Err(error).context("cannot go on reading the source");
                 }
                 // The context has logged it, and librdkafka tries again.
                 Some(Err(_)) | None => break,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 use rdkafka::message::BorrowedMessage;
@@ -40,6 +40,8 @@ struct Work {
 
 struct Followed {
     holding: Arc<Holding>,
+    /// A replica that lags can report an end before this one.
+    end: u64,
     restored: bool,
     batch: Vec<Record>,
     bytes: usize,
@@ -78,7 +80,10 @@ impl Restorer {
                     }
                 }
                 Some(Item::End(index)) => {
-                    if let Some(followed) = work.followed.get_mut(&index) {
+                    if let Some(followed) = work.followed.get_mut(&index)
+                        && !followed.restored
+                        && self.position(index)? >= followed.end
+                    {
                         self.end(followed);
                     }
                 }
@@ -103,23 +108,36 @@ impl Restorer {
         Ok(())
     }
 
+    fn begin(&self, work: &mut Work) -> Result<()> {
+        let (ledger, runtime) = (&self.reader.topic, Handle::current());
+        let mut indexes: Vec<_> = work.waiting.iter().map(|held| held.partition.index).collect();
+        let needed = indexes.iter().max().map_or(0, |index| index + 1);
+        let grown = runtime.block_on(self.admin.grow(ledger, needed));
+        if grown.is_err() {
+            // The partitions that the ledger has need not wait for the new ones.
+            let count = runtime.block_on(self.admin.require(ledger))?.partitions;
+            indexes.retain(|&index| index < count);
+        }
+        if !indexes.is_empty() {
+            self.follow(&indexes, work)?;
+        }
+        grown.with_context(|| format!("cannot give it {needed} partitions"))
+    }
+
     /// The order matters. Stable offsets mean that no earlier owner's checkpoint can still commit;
     /// only then does the ledger's end include all of them.
-    fn begin(&self, work: &mut Work) -> Result<()> {
-        let indexes: Vec<_> = work.waiting.iter().map(|holding| holding.partition.index).collect();
-        let needed = indexes.iter().max().map_or(0, |index| index + 1);
-        Handle::current().block_on(self.admin.grow(&self.reader.topic, needed))?;
-
+    fn follow(&self, indexes: &[u32], work: &mut Work) -> Result<()> {
         let (consumer, source) = (&self.reader.consumer, &*self.source);
-        let reply =
-            consumer.committed_offsets(list(source, &indexes, Offset::Invalid), PATIENCE)?;
-        let committed = offsets_in(&reply, source, &indexes)?;
-        let first = bounds(consumer, source, &indexes, Offset::Beginning)?;
-        let end = bounds(&*self.admin.probe, source, &indexes, Offset::End)?;
-        ensure!(self.reader.settle(&indexes, PATIENCE)?, "an earlier owner's transaction is open");
-        self.reader.follow(&indexes)?;
+        let reply = consumer.committed_offsets(list(source, indexes, Offset::Invalid), PATIENCE)?;
+        let committed = offsets_in(&reply, source, indexes)?;
+        let first = bounds(consumer, source, indexes, Offset::Beginning)?;
+        let end = bounds(&*self.admin.probe, source, indexes, Offset::End)?;
+        ensure!(self.reader.settle(indexes, PATIENCE)?, "an earlier owner's transaction is open");
+        let ledger_end = bounds(consumer, &self.reader.topic, indexes, Offset::End)?;
+        self.reader.follow(indexes)?;
 
-        for (at, holding) in work.waiting.drain(..).enumerate() {
+        let begun = work.waiting.extract_if(.., |held| indexes.contains(&held.partition.index));
+        for (at, holding) in begun.enumerate() {
             let kept = first[at]..=end[at];
             let start = committed[at].filter(|offset| kept.contains(offset)).unwrap_or(first[at]);
             if let Some(committed) = committed[at].filter(|&offset| offset != start) {
@@ -131,7 +149,13 @@ impl Restorer {
                 );
             }
             holding.start.get_or_init(|| start);
-            let followed = Followed { holding, restored: false, batch: Vec::new(), bytes: 0 };
+            let followed = Followed {
+                holding,
+                end: ledger_end[at],
+                restored: false,
+                batch: Vec::new(),
+                bytes: 0,
+            };
             work.followed.insert(indexes[at], followed);
         }
         Ok(())
@@ -160,13 +184,18 @@ impl Restorer {
         }
     }
 
+    /// The offset after the last record or transaction marker that was read.
+    fn position(&self, index: u32) -> Result<u64> {
+        let positions =
+            offsets_in(&self.reader.consumer.position()?, &self.reader.topic, &[index])?;
+        Ok(positions[0].unwrap_or(0))
+    }
+
     fn end(&self, followed: &mut Followed) {
-        if !std::mem::replace(&mut followed.restored, true) {
-            self.flush(followed);
-            let cut =
-                *followed.holding.start.get().expect("it is set before the ledger is followed");
-            self.group.tell(Event::Restored { lease: followed.holding.lease, cut });
-        }
+        followed.restored = true;
+        self.flush(followed);
+        let cut = *followed.holding.start.get().expect("it is set before the ledger is followed");
+        self.group.tell(Event::Restored { lease: followed.holding.lease, cut });
     }
 
     fn flush(&self, followed: &mut Followed) {

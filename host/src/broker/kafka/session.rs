@@ -16,6 +16,7 @@ use super::restore::Restorer;
 use super::writer::Writer;
 use super::{Kafka, blocking};
 use crate::broker::{Broker, Link, Request};
+use crate::config::Config;
 use crate::model::Partition;
 
 /// How long a stop waits to leave the group. If it cannot, the session's timeout does the same.
@@ -25,11 +26,13 @@ pub(super) async fn run(kafka: &Kafka, link: Link) -> Result<()> {
     let Link { events, intake, mut requests } = link;
     if kafka.clients.config.start_at_latest {
         let (clients, partitions) = (Arc::clone(&kafka.clients), kafka.partitions().await?);
-        blocking(move || skip_backlog(&clients, &partitions)).await?;
+        let config = Arc::clone(&kafka.config);
+        blocking(move || skip_backlog(&clients, &config, &partitions)).await?;
     }
 
-    let group = Group::new(&events, kafka.config.handler.drain_timeout);
-    let member: Arc<Member> = Arc::new(create(&kafka.clients.member(), group)?);
+    let drain_timeout = kafka.config.handler.drain_timeout;
+    let group = Group::new(&events, drain_timeout);
+    let member: Arc<Member> = Arc::new(create(&kafka.clients.member(drain_timeout), group)?);
     let stopper = Stopper(Arc::clone(member.context()));
     let (ended_in, mut ended) = unbounded_channel();
     let (checkpoints, checkpoints_out) = mpsc::channel();
@@ -85,7 +88,7 @@ fn spawn(
 
 /// Commits the present end of each topic that the group has never read. Done once, by a commit,
 /// it cannot skip anything later, as `auto.offset.reset` would.
-fn skip_backlog(clients: &Clients, partitions: &[Arc<Partition>]) -> Result<()> {
+fn skip_backlog(clients: &Clients, config: &Config, partitions: &[Arc<Partition>]) -> Result<()> {
     let consumer: BaseConsumer<Reporter> = create(&clients.reader(), Reporter::default())?;
     for of_topic in partitions.chunk_by(|a, b| a.source == b.source) {
         let topic = &of_topic[0].source;
@@ -95,7 +98,9 @@ fn skip_backlog(clients: &Clients, partitions: &[Arc<Partition>]) -> Result<()> 
                 consumer.committed_offsets(list(topic, &indexes, Offset::Invalid), TIMEOUT)?;
             Ok(offsets_in(&reply, topic, &indexes)?.iter().all(Option::is_none))
         };
-        if !is_new()? {
+        // Offsets expire, but a ledger shows for good that a host has run.
+        let written = bounds(&consumer, &config.ledger_name(topic), &indexes, Offset::End)?;
+        if written.iter().any(|&end| end > 0) || !is_new()? {
             continue;
         }
         let mut ends = TopicPartitionList::new();

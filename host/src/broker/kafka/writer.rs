@@ -6,11 +6,11 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use rdkafka::consumer::{CommitMode, Consumer, ConsumerGroupMetadata};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::{Message as _, Offset, TopicPartitionList};
 use tracing::{debug, warn};
 
 use super::Kafka;
@@ -112,7 +112,13 @@ impl Writer {
         // The generation is taken first: whatever is still owned after that was owned in it.
         let generation = self.member.group_metadata().context("the consumer has no group")?;
         batch.retain(|pending| group.find(pending.checkpoint.lease).is_some());
-        let outcome = self.commit(&batch, &generation);
+        // Until the poll thread hears of the loss, the generation may be one that Kafka never fences.
+        let lost = self.member.assignment_lost();
+        let outcome = if lost {
+            Err(anyhow!("the group has dropped this host"))
+        } else {
+            self.commit(&batch, &generation)
+        };
         drop(committing);
 
         let Err(error) = outcome else {
@@ -239,6 +245,17 @@ fn denial(error: anyhow::Error) -> Result<anyhow::Error> {
 impl ProducerContext for Reporter {
     type DeliveryOpaque = ();
 
-    /// A failed write fails its transaction.
-    fn delivery(&self, _: &DeliveryResult<'_>, (): ()) {}
+    /// A failed write fails its transaction, which does not say which record it was.
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        if let Err((error, record)) = result
+            && error.rdkafka_error_code() == Some(RDKafkaErrorCode::MessageSizeTooLarge)
+        {
+            let (topic, size) = (record.topic(), record.payload_len());
+            let key = String::from_utf8_lossy(record.key().unwrap_or_default());
+            self.report(
+                &format!("{key} has {size} bytes: raise max.message.bytes of {topic}"),
+                false,
+            );
+        }
+    }
 }

@@ -142,6 +142,9 @@ impl Shard {
             lane: slot.lane.and_then(|lane| self.lanes[lane].key()).map(Vec::from),
         });
         let orphans = orphans.collect();
+        if self.standing.status.probations > 0 && self.probation.has_begun() {
+            shared.interrupted.push(Arc::clone(&self.partition));
+        }
         self.slots.clear(shared);
         orphans
     }

@@ -44,6 +44,10 @@ enum Phase {
 }
 
 impl Probation {
+    pub fn has_begun(&self) -> bool {
+        self.phase != Phase::NoCallYet
+    }
+
     pub fn needs_checkpoint(&self) -> bool {
         !self.withheld.is_empty()
     }
@@ -113,7 +117,8 @@ impl Shard {
             self.probation.phase = Phase::Passed;
             return;
         }
-        let crashes = self.standing.status.probations;
+        let survived = shared.interrupted.extract_if(.., |lost| *lost == self.partition).count();
+        let crashes = self.standing.status.probations.saturating_sub(survived as u32);
         (self.probation.phase, self.probation.wary) = (Phase::Announcing, crashes >= WARY_AFTER);
         self.standing.set_probations(crashes.saturating_add(1));
         if self.probation.wary {

@@ -75,3 +75,15 @@ fn calls_that_a_dying_service_cuts_off_twice_run_one_at_a_time() {
     rig.succeed("c1");
     assert_eq!(rig.running(), "x1");
 }
+
+#[test]
+fn leases_that_a_living_host_loses_raise_no_suspicion() {
+    let mut rig = Rig::new("a1");
+    rig.restart_as_host();
+    for _ in 0..5 {
+        rig.tell(|lease| crate::broker::Event::Lost { lease });
+        rig.succeed("a1");
+        rig.take_over();
+    }
+    assert!(!rig.notices.iter().any(|notice| matches!(notice, Notice::Wary { .. })));
+}
