@@ -1,13 +1,10 @@
 //! Reads any topic from its start, in no group and committing nothing.
 
-use std::time::Duration;
-
-use anyhow::{Context, Result, ensure};
-use rdkafka::{Message as _, Offset};
+use anyhow::{Context, Result};
+use rdkafka::message::BorrowedMessage;
 use tokio::sync::mpsc;
 
-use super::admin::bounds;
-use super::ledger::{BATCH, BATCH_BYTES, Item, Reader, SILENCE};
+use super::ledger::{Reader, to_the_end};
 use super::poller::pack;
 use super::{Kafka, blocking};
 use crate::model::{Message, Packer, Partition};
@@ -27,36 +24,11 @@ pub(super) async fn topic(
     scan.await.context("the reader has stopped")?
 }
 
-/// It stops at the ends as they are now, or a busy topic would never end.
 fn scan(reader: &Reader, count: u32, out: &mpsc::Sender<Vec<Message>>) -> Result<()> {
-    let mut unread: Vec<_> = (0..count).collect();
     let partitions: Vec<_> = (0..count).map(|index| Partition::new(&reader.topic, index)).collect();
-    let ends = bounds(&reader.consumer, &reader.topic, &unread, Offset::End)?;
-    reader.follow(&unread)?;
-    let (mut packer, mut batch, mut bytes) = (Packer::default(), Vec::new(), 0);
-    let (wait, mut idle) = (Duration::from_millis(100), Duration::ZERO);
-    while !unread.is_empty() {
-        match reader.next(wait)? {
-            Some(Item::Record(index, record))
-                if (record.offset() as u64) < ends[index as usize] =>
-            {
-                (bytes, idle) = (bytes + record.payload_len(), Duration::ZERO);
-                batch.push(pack(&mut packer, &partitions[index as usize], &record));
-            }
-            Some(Item::Record(index, _) | Item::End(index)) => {
-                if unread.extract_if(.., |other| *other == index).count() > 0 {
-                    reader.unfollow(&[index])?;
-                }
-            }
-            None => {
-                idle += wait;
-                ensure!(idle < SILENCE, "Kafka has stopped sending {}", reader.topic);
-            }
-        }
-        if batch.len() >= BATCH || bytes >= BATCH_BYTES || unread.is_empty() {
-            bytes = 0;
-            ensure!(out.blocking_send(std::mem::take(&mut batch)).is_ok(), "no longer wanted");
-        }
-    }
-    Ok(())
+    let mut packer = Packer::default();
+    let convert = |index: u32, record: &BorrowedMessage<'_>| {
+        Ok(pack(&mut packer, &partitions[index as usize], record))
+    };
+    to_the_end(reader, (0..count).collect(), convert, |batch| out.blocking_send(batch).is_ok())
 }

@@ -23,7 +23,7 @@ pub(super) const BATCH_BYTES: usize = 1 << 20;
 /// How long an operator's read waits for a transaction that is open when it begins.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// How long an operator's read goes without progress before it fails.
-pub(super) const SILENCE: Duration = Duration::from_secs(30);
+const SILENCE: Duration = Duration::from_secs(30);
 
 /// One topic for each reader, because an end-of-partition event does not name its topic.
 pub(super) struct Reader {
@@ -135,10 +135,26 @@ pub(super) async fn read(
 /// A batch, or how the scan ended.
 type Scanned = Result<Vec<(u32, Record)>, Result<()>>;
 
-fn scan(reader: &Reader, mut unread: Vec<u32>, out: &mpsc::Sender<Scanned>) -> Result<()> {
+fn scan(reader: &Reader, unread: Vec<u32>, out: &mpsc::Sender<Scanned>) -> Result<()> {
     reader.settle(&unread, PATIENCE)?;
+    let convert = |index, message: &BorrowedMessage<'_>| {
+        let key = key_of(message).with_context(|| {
+            format!("cannot read offset {} of {}/{index}", message.offset(), reader.topic)
+        })?;
+        Ok((index, record(key, message)))
+    };
+    to_the_end(reader, unread, convert, |batch| out.blocking_send(Ok(batch)).is_ok())
+}
+
+/// Reads partitions from their start, and sends batches for as long as `send` takes them.
+pub(super) fn to_the_end<T>(
+    reader: &Reader,
+    mut unread: Vec<u32>,
+    mut convert: impl FnMut(u32, &BorrowedMessage<'_>) -> Result<T>,
+    send: impl Fn(Vec<T>) -> bool,
+) -> Result<()> {
     // Only an empty fetch reports an end, and a busy owner leaves none. So the scan also ends
-    // where the ledger does now, which is between two transactions.
+    // where the topic does now, which is between two transactions.
     let ends = bounds(&reader.consumer, &reader.topic, &unread, Offset::End)?;
     let ends: foldhash::HashMap<_, _> = unread.iter().copied().zip(ends).collect();
     reader.follow(&unread)?;
@@ -147,11 +163,8 @@ fn scan(reader: &Reader, mut unread: Vec<u32>, out: &mpsc::Sender<Scanned>) -> R
         let wait = Duration::from_millis(100);
         match reader.next(wait)? {
             Some(Item::Record(index, message)) if (message.offset() as u64) < ends[&index] => {
-                let key = key_of(&message).with_context(|| {
-                    format!("cannot read offset {} of {}/{index}", message.offset(), reader.topic)
-                })?;
                 (bytes, idle) = (bytes + message.payload_len(), Duration::ZERO);
-                batch.push((index, record(key, &message)));
+                batch.push(convert(index, &message)?);
             }
             Some(Item::End(index) | Item::Record(index, _)) => {
                 if unread.extract_if(.., |other| *other == index).count() > 0 {
@@ -165,7 +178,7 @@ fn scan(reader: &Reader, mut unread: Vec<u32>, out: &mpsc::Sender<Scanned>) -> R
         }
         if batch.len() >= BATCH || bytes >= BATCH_BYTES || unread.is_empty() {
             bytes = 0;
-            ensure!(out.blocking_send(Ok(std::mem::take(&mut batch))).is_ok(), "no longer wanted");
+            ensure!(send(std::mem::take(&mut batch)), "no longer wanted");
         }
     }
     Ok(())

@@ -46,6 +46,11 @@ impl Progress {
         Some(Answer { at, error, given, is_guess: false })
     }
 
+    /// When its next recorded call began.
+    pub fn next_due(&self, story: &Story) -> Option<Millis> {
+        story.calls.get(self.next as usize).map(|call| call.began)
+    }
+
     /// Whether the recording has no more calls for it.
     pub fn has_played(&self, story: &Story) -> bool {
         self.next as usize == story.calls.len()

@@ -11,7 +11,7 @@ use super::handler::{Answer, Progress};
 use super::tally::{Ending, Outcome, Tally};
 use super::world::{Given, Instant, Source, Story, World};
 use crate::broker::{Event, Intake, Pace};
-use crate::engine::{Call, Effects, Engine, MemoryShelf, Notice, Settings};
+use crate::engine::{Call, CallId, Effects, Engine, MemoryShelf, Notice, Settings};
 use crate::ledger::Lease;
 use crate::model::{Action, Decision, Failure, Message, Millis, Packer, Partition, Parts, Verdict};
 use crate::offline::Subject;
@@ -91,7 +91,8 @@ pub(super) fn run(world: &World, subject: &Subject, options: Options) -> Outcome
         let feeds = replay.feeds.iter().enumerate();
         let arrival = feeds.filter_map(|(at, feed)| Some((feed.next()?, at))).min();
         let answer = replay.answers.peek().map(|Reverse((at, _))| *at);
-        let timer = wake.filter(|&wake| wake < NEVER).map(|wake| (wake, 0));
+        // What arrives as a probe falls due is there to be chosen.
+        let timer = wake.filter(|&wake| wake < NEVER).map(|wake| (wake, usize::MAX));
         let arrives = arrival.map(|((at, _), _)| at);
         let Some(next) = [timer, arrives, answer].into_iter().flatten().min() else {
             return replay.finish();
@@ -202,6 +203,7 @@ impl<'a> Replay<'a> {
         loop {
             let wake = self.engine.poll(now, &mut effects);
             let is_quiet = effects.checkpoints.is_empty() && effects.copies.is_empty();
+            let (calls, running) = (effects.calls.len(), self.running.len());
             effects.flows.clear();
             effects.notices.drain(..).for_each(|notice| self.note(&notice));
             effects.calls.drain(..).for_each(|call| self.start(call));
@@ -212,7 +214,8 @@ impl<'a> Replay<'a> {
                 let confirmed = vec![true; copies.entries.len()];
                 self.engine.copied(copies.lease, copies.route.as_deref(), &confirmed, now);
             }
-            if is_quiet {
+            // A call that was put off has left room for another.
+            if is_quiet && self.running.len() == running + calls {
                 self.effects = effects;
                 return wake.map(|wake| wake.max(now + 1));
             }
@@ -238,6 +241,11 @@ impl<'a> Replay<'a> {
         let endless = life.late_calls > MAX_LATE_CALLS
             || paused_at.is_some_and(|from| now > from.max(end) + MAX_LATE_PAUSE);
         let (arrival, progress) = (&source.arrivals[offset], &mut life.progress);
+        let due = story.and_then(|story| progress.next_due(story));
+        if let Some(due) = due.filter(|&due| *in_step && paused_at.is_some() && due > now) {
+            // The recorded host chose another probe, which this one would keep waiting.
+            return self.put_off(call.id, due - now);
+        }
         let mut answer = in_step.then(|| progress.in_step(arrival, story, now)).flatten();
         if answer.is_none() && !(*in_step && story.is_some_and(|story| progress.has_played(story)))
         {
@@ -252,6 +260,14 @@ impl<'a> Replay<'a> {
         self.answers.push(Reverse((answered, place)));
     }
 
+    /// Takes a call back without making it.
+    fn put_off(&mut self, call: CallId, delay: Millis) {
+        let action = Action::Retry { delay };
+        let decision = Decision { class: String::new(), reason: String::new(), action };
+        let verdict = Verdict { decision, policy: Arc::clone(self.policy.label()) };
+        self.engine.failed(call, Default::default(), self.now, |_| verdict);
+    }
+
     fn answer(&mut self) {
         let Some(Reverse((_, place))) = self.answers.pop() else { return };
         let Running { call: Call { id, message, .. }, feed, answer } = self.running.remove(place);
@@ -263,10 +279,7 @@ impl<'a> Replay<'a> {
             life.is_over = true;
             self.tally.end(Ending::Unfinished);
             self.tally.guessed();
-            let action = Action::Retry { delay: NEVER };
-            let decision = Decision { class: String::new(), reason: String::new(), action };
-            let verdict = Verdict { decision, policy: Arc::clone(self.policy.label()) };
-            return self.engine.failed(id, Default::default(), now, |_| verdict);
+            return self.put_off(id, NEVER);
         };
 
         self.tally.call(now, error.is_some());
