@@ -1,7 +1,7 @@
 //! A bad deploy buries older dead letters under new ones. The operator finds its cause, and
 //! redrives only its window.
 //!
-//! `RETAKE_TEST_LETTERS=200000` runs it at full size; on RabbitMQ, 40000 does.
+//! `RETAKE_TEST_LETTERS=200000` runs it at full size.
 
 use std::time::UNIX_EPOCH;
 
@@ -47,8 +47,7 @@ fn total(lines: &[Value], field: &str) -> usize {
 
 fn only_the_window_of_a_bad_deploy_is_redriven(kind: Kind) {
     let letters = std::env::var("RETAKE_TEST_LETTERS").map_or(2_000, |size| size.parse().unwrap());
-    // At 40,000 letters, one RabbitMQ ledger could not also hold what is parked behind them.
-    let rig = Rig::on(kind.site(if kind == Kind::Kafka { 6 } else { 2 }));
+    let rig = Rig::on(kind.site(if kind == Kind::Kafka { 6 } else { 1 }));
     rig.service.answer(broken);
 
     // Some older letters have the same error, so only the window tells them apart.
