@@ -79,7 +79,7 @@ impl Host {
         self.wait_for_log("started");
         self.signal("TERM");
         let exit = self.exit();
-        assert_eq!(exit.code, Some(0), "{}", exit.stderr);
+        assert_eq!(exit.code, Some(0), "{:?}", exit.stderr.lines().last());
         exit.stderr
     }
 

@@ -2,7 +2,7 @@
 //! each partition that it touches: without one, the group would not fence a former owner's writes.
 
 use std::fmt::Write;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -34,7 +34,7 @@ pub(super) struct Writer {
     member: Arc<Member>,
     /// The same for every producer of this host, so that a new one ends its predecessor's work.
     transactional_id: String,
-    producer: Option<BaseProducer<Reporter>>,
+    producer: Option<Arc<BaseProducer<Reporter>>>,
     pending: Vec<Pending>,
 }
 
@@ -117,7 +117,7 @@ impl Writer {
         let outcome = if lost {
             Err(anyhow!("the group has dropped this host"))
         } else {
-            self.commit(&batch, &generation)
+            self.commit(&batch, generation)
         };
         drop(committing);
 
@@ -147,7 +147,7 @@ impl Writer {
         Ok(())
     }
 
-    fn commit(&mut self, batch: &[Pending], generation: &ConsumerGroupMetadata) -> Result<()> {
+    fn commit(&mut self, batch: &[Pending], generation: ConsumerGroupMetadata) -> Result<()> {
         let mut offsets = TopicPartitionList::with_capacity(batch.len());
         for Pending { checkpoint, partition, .. } in batch {
             if let Some(cut) = checkpoint.cut {
@@ -166,14 +166,14 @@ impl Writer {
 
         let config = Arc::clone(&self.config);
         let producer = self.producer()?;
-        let outcome = transact(producer, &config, batch, &offsets, generation);
+        let outcome = transact(producer, &config, batch, offsets, generation);
         if outcome.is_err() && !abort(producer) {
             self.producer = None;
         }
         outcome
     }
 
-    fn producer(&mut self) -> Result<&BaseProducer<Reporter>> {
+    fn producer(&mut self) -> Result<&Arc<BaseProducer<Reporter>>> {
         let producer = match self.producer.take() {
             Some(producer) => producer,
             None => {
@@ -186,7 +186,7 @@ impl Writer {
                 }
                 let producer: BaseProducer<Reporter> = create(&config, Reporter::default())?;
                 producer.init_transactions(TIMEOUT).context("cannot start transactions")?;
-                producer
+                Arc::new(producer)
             }
         };
         Ok(self.producer.insert(producer))
@@ -194,11 +194,11 @@ impl Writer {
 }
 
 fn transact(
-    producer: &BaseProducer<Reporter>,
+    producer: &Arc<BaseProducer<Reporter>>,
     config: &Config,
     batch: &[Pending],
-    offsets: &TopicPartitionList,
-    generation: &ConsumerGroupMetadata,
+    offsets: TopicPartitionList,
+    generation: ConsumerGroupMetadata,
 ) -> Result<()> {
     producer.begin_transaction()?;
     let mut name = String::new();
@@ -212,9 +212,25 @@ fn transact(
             sent.map_err(|(error, _)| error).with_context(|| format!("cannot write to {topic}"))?;
         }
     }
-    producer.send_offsets_to_transaction(offsets, generation, TIMEOUT)?;
+    send_offsets(Arc::clone(producer), offsets, generation)?;
     await_deliveries(producer);
     Ok(producer.commit_transaction(TIMEOUT)?)
+}
+
+/// librdkafka waits for this call without a limit, and after a cut connection it can far outlast
+/// its timeout. So it gets a thread that can be left behind. That thread never commits, and the
+/// next producer fences it.
+fn send_offsets(
+    producer: Arc<BaseProducer<Reporter>>,
+    offsets: TopicPartitionList,
+    generation: ConsumerGroupMetadata,
+) -> Result<()> {
+    let (done, outcome) = channel();
+    let send =
+        move || done.send(producer.send_offsets_to_transaction(&offsets, &generation, TIMEOUT));
+    let thread = std::thread::Builder::new().name("retake-offsets".into());
+    thread.spawn(send).context("cannot start a thread")?;
+    Ok(outcome.recv_timeout(TIMEOUT).context("Kafka did not take the offsets in time")??)
 }
 
 /// The crate's own flush would wait in steps of 100 ms.
