@@ -140,6 +140,9 @@ impl<B: Brokers> Run<B> {
             Fault::OffsetReset => {
                 self.hosts.drain(..).for_each(|host| drop(host.stop()));
                 B::inject(&self.rig, fault);
+                // A key's stream now holds some messages twice. The checker could not tell a crash
+                // that goes back within such a stream from a skip, so the replay ends first.
+                self.drain();
                 self.start_all();
             }
         }

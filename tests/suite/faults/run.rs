@@ -120,6 +120,16 @@ impl<B: Brokers> Run<B> {
         self.rig.retake("dlq redrive --all --yes --force --keep-going");
     }
 
+    /// With no host running, finishes everything that the source and the ledger hold.
+    pub fn drain(&mut self) {
+        self.mood.lock().unwrap().slow = false;
+        wait_for("", || {
+            self.redrive();
+            self.rig.drain();
+            self.rig.held()
+        });
+    }
+
     pub fn catch_up_fully(&mut self) {
         self.mood.lock().unwrap().slow = false;
         self.catch_up(self.produced.len());
@@ -160,11 +170,7 @@ impl<B: Brokers> Run<B> {
         self.catch_up_fully();
         self.hosts.drain(..).for_each(|host| drop(host.stop()));
         // Repeats may still be under way, and one of them may be a dead letter again.
-        wait_for("", || {
-            self.redrive();
-            self.rig.drain();
-            self.rig.held()
-        });
+        self.drain();
         let calls = self.rig.service.inspect(<[_]>::len);
         self.rig.drain();
         assert_eq!(self.rig.service.inspect(<[_]>::len), calls, "a finished message came again");
