@@ -33,7 +33,7 @@ pub struct Tally {
 
 /// Each message needs a key, and a body that is its own.
 pub fn check(produced: &[Msg], calls: &[Call], doubts: &[Doubt]) -> Result<Tally, String> {
-    let mut keys: HashMap<&str, (usize, Vec<(usize, &Call)>)> = HashMap::new();
+    let mut keys: HashMap<&str, (usize, Vec<_>)> = HashMap::new();
     let mut places = HashMap::with_capacity(produced.len());
     for message in produced {
         let key = message.key.as_deref().unwrap();
