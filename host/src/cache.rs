@@ -20,6 +20,7 @@ use crate::observe::{Event, Observer};
 const ON_DISK: u64 = 1 << 63;
 /// While the file cannot be written, memory may exceed its budget by this much before intake stops.
 const OVERFLOW: usize = 16 << 20;
+const TAIL: usize = 64 << 10;
 const PROBE: usize = 4 << 20;
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 
@@ -29,6 +30,8 @@ pub(crate) struct Cache {
     dir: PathBuf,
     file: Option<File>,
     end: u64,
+    /// The blocks past the file's end, which are written together.
+    tail: Vec<u8>,
     /// Positions of freed blocks, by size.
     spare: BTreeMap<u64, Vec<u64>>,
     on_disk: usize,
@@ -46,6 +49,7 @@ impl Cache {
             dir: config.cache_dir.clone(),
             file: None,
             end: 0,
+            tail: Vec::new(),
             spare: BTreeMap::new(),
             on_disk: 0,
             ceiling: Cell::new(config.memory.saturating_add(OVERFLOW)),
@@ -76,13 +80,22 @@ impl Cache {
             Some(file) => file,
             none => none.insert(tempfile::tempfile_in(&self.dir)?),
         };
+        if self.tail.len() >= TAIL {
+            file.write_all_at(&self.tail, self.end)?;
+            self.end += self.tail.len() as u64;
+            self.tail.clear();
+        }
         let block = block_size(value.len() as u32);
         let spare = self.spare.entry(block).or_default();
-        let at = spare.last().copied().unwrap_or(self.end);
-        file.write_all_at(value, at)?;
-        if spare.pop().is_none() {
-            self.end += block;
+        let at = spare.last().copied().unwrap_or(self.end + self.tail.len() as u64);
+        match at.checked_sub(self.end).map(|from| from as usize) {
+            None => file.write_all_at(value, at)?,
+            Some(from) => {
+                self.tail.resize(self.tail.len().max(from + block as usize), 0);
+                self.tail[from..][..value.len()].copy_from_slice(value);
+            }
         }
+        spare.pop();
         self.on_disk += 1;
         Ok(at)
     }
@@ -111,8 +124,12 @@ impl Shelf for Cache {
         let Some(file) = self.file.as_ref().filter(|_| ticket.place & ON_DISK != 0) else {
             return self.memory.get(ticket);
         };
-        let mut value = vec![0; ticket.size as usize];
-        file.read_exact_at(&mut value, ticket.place & !ON_DISK)?;
+        let (at, size) = (ticket.place & !ON_DISK, ticket.size as usize);
+        if let Some(from) = at.checked_sub(self.end) {
+            return Ok(Bytes::copy_from_slice(&self.tail[from as usize..][..size]));
+        }
+        let mut value = vec![0; size];
+        file.read_exact_at(&mut value, at)?;
         Ok(value.into())
     }
 
@@ -123,7 +140,7 @@ impl Shelf for Cache {
         self.spare.entry(block_size(ticket.size)).or_default().push(ticket.place & !ON_DISK);
         self.on_disk -= 1;
         if self.on_disk == 0 {
-            (self.file, self.end, self.spare) = (None, 0, BTreeMap::new());
+            (self.file, self.end, self.tail, self.spare) = Default::default();
         }
     }
 

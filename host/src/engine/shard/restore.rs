@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 
 use super::outbox::Pending;
 use super::slots::{Place, Slot, SlotId, Step};
@@ -16,8 +17,9 @@ use crate::model::Millis;
 /// The live records so far. Entries are already on the shelf, and in no lane's line yet.
 #[derive(Default)]
 pub(super) struct Restoring {
-    /// Each with the time of its death, or 0.
-    entries: BTreeMap<u64, (SlotId, Millis)>,
+    entries: HashMap<u64, SlotId>,
+    /// When each dead letter died.
+    deaths: HashMap<u64, Millis>,
     /// Dead letters that have yet to reach their route.
     uncopied: BTreeMap<u64, Pending>,
 }
@@ -37,6 +39,8 @@ impl Shard {
     }
 
     fn read_command(&mut self, id: u64, value: Option<Bytes>) -> Result<(), FormatError> {
+        // The command that was waiting for calls may be this one, and lose its place.
+        self.awaited.clear();
         self.commands.retain(|(other, _)| *other != id);
         if let Some(value) = value {
             self.commands.push_back((id, Command::decode(&value)?));
@@ -63,7 +67,8 @@ impl Shard {
         // Later on, entries are only this lease's own writes.
         let Some(restoring) = &mut self.restoring else { return Ok(()) };
         restoring.uncopied.remove(&seq);
-        if let Some((id, _)) = restoring.entries.remove(&seq)
+        restoring.deaths.remove(&seq);
+        if let Some(id) = restoring.entries.remove(&seq)
             && let Some(lane) = self.slots.remove(id, shared).lane
         {
             self.lanes[lane].calls -= 1;
@@ -96,7 +101,8 @@ impl Shard {
         if entry.death().is_some_and(Death::is_imported) {
             self.adopted.insert(entry.identity(), self.slots.reference(id));
         }
-        restoring.entries.insert(seq, (id, entry.death().map_or(0, |death| death.at)));
+        restoring.entries.insert(seq, id);
+        restoring.deaths.extend(entry.death().map(|death| (seq, death.at)));
         let pending = Pending::of(self.slots.reference(id), &entry, &self.lanes, shared);
         restoring.uncopied.extend(pending.map(|pending| (seq, pending)));
         Ok(())
@@ -115,7 +121,9 @@ impl Shard {
         self.cut.offset = cut;
         self.inflow.next_seq = self.standing.status.next_seq;
         self.lock(orphans);
-        for (seq, (id, died)) in restoring.entries {
+        let mut entries: Vec<_> = restoring.entries.into_iter().collect();
+        entries.sort_unstable();
+        for (seq, id) in entries {
             self.inflow.next_seq = self.inflow.next_seq.max(seq.saturating_add(1));
             let slot = &mut self.slots[id];
             let (lane, then) = (slot.lane.expect("it was given one"), slot.then.take());
@@ -123,7 +131,7 @@ impl Shard {
             self.lanes[lane].line.push_back(id);
             match (slot.step, then) {
                 (Step::Dead, Some(then)) => {
-                    self.bury(id, then, died, shared);
+                    self.bury(id, then, restoring.deaths[&seq], shared);
                     continue;
                 }
                 (Step::Waiting(due), _) => self.wait(id, due),

@@ -70,7 +70,7 @@ impl Tenure {
             _ => (false, Vec::new()),
         };
         require!(hit || self.broken, Commands, "{deed:?} is not what {wish:?} asks for");
-        finished.into_iter().for_each(|at| stream.finish(self.take(at).position, lease));
+        finished.into_iter().for_each(|at| stream.erase(self.take(at).position, lease));
         if let Deed::Erased(_) = deed {
             // It lasts until all its targets have gone.
             id.zip(wish).into_iter().for_each(|command| self.wishes.push_front(command));

@@ -32,6 +32,8 @@ struct Fate {
     continued: bool,
     /// An older message has succeeded after it did, so it has to be settled again.
     overwritten: bool,
+    /// An operator has erased a copy of it, which may be the repeat that would have settled it.
+    erased: bool,
 }
 
 #[derive(Default)]
@@ -94,6 +96,11 @@ impl Stream {
         }
     }
 
+    pub fn erase(&mut self, position: usize, by: Lease) {
+        self.messages[position].erased = true;
+        self.finish(position, by);
+    }
+
     pub fn step_aside(&mut self, position: usize, for_good: bool) {
         self.messages[position].continued |= for_good;
         if let Some(key) = self.key(position) {
@@ -146,7 +153,8 @@ impl Stream {
     pub fn end(&self) -> Verdict {
         for (position, fate) in self.messages.iter().enumerate() {
             require!(fate.finished, Liveness, "message {position} never finished");
-            require!(!fate.overwritten, KeyOrder, "a key ends on a message older than {position}");
+            let stale = fate.overwritten && !fate.erased;
+            require!(!stale, KeyOrder, "a key ends on a message older than {position}");
         }
         require!(self.ledger.is_empty(), Liveness, "the ledger keeps {:?}", self.ledger);
         let unread = self.messages.len() - self.unread;
