@@ -71,7 +71,9 @@ impl Outage {
     pub fn delay(&self, failure: &Failure) -> Duration {
         let hint = failure.retry_after().unwrap_or_default().min(LONGEST_HINT);
         let paused_for = failure.health().paused_for;
-        let least = paused_for.saturating_mul(4).max(self.first).min(self.min);
+        // For a message that was failing before, the host may count the pause as an attempt.
+        let first = if failure.since_first_failure().is_zero() { self.first } else { self.min };
+        let least = paused_for.saturating_mul(4).max(first).min(self.min);
         (paused_for / 10).max(least).min(self.max).max(hint)
     }
 }

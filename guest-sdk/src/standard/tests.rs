@@ -50,6 +50,13 @@ fn probes_thin_out_as_a_pause_goes_on() {
 }
 
 #[test]
+fn only_a_message_that_has_just_begun_to_fail_gets_the_quick_first_probe() {
+    let fresh = || Failure::of(Kind::Connect);
+    assert!(standard(&fresh()).delay().unwrap() < secs(1));
+    assert_eq!(standard(&fresh().with_since_first_failure(secs(3))).delay(), Some(secs(1)));
+}
+
+#[test]
 fn a_pause_follows_retry_after_only_so_far() {
     let delay = |hint| standard(&Failure::http(429).with_health(failing(5)).with_retry_after(hint));
     assert_eq!(delay(mins(2)).delay(), Some(mins(2)));

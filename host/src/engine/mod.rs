@@ -59,7 +59,7 @@ struct Shared {
     owner: Option<Owner>,
     introductions: u32,
     /// Partitions that this host lost during their probation, which it has evidently survived.
-    interrupted: Vec<Arc<Partition>>,
+    interrupted: Vec<Partition>,
 }
 
 impl Engine {

@@ -143,7 +143,7 @@ impl Shard {
         });
         let orphans = orphans.collect();
         if self.standing.status.probations > 0 && self.probation.has_begun() {
-            shared.interrupted.push(Arc::clone(&self.partition));
+            shared.interrupted.push(Partition::clone(&self.partition));
         }
         self.slots.clear(shared);
         orphans

@@ -117,7 +117,7 @@ impl Shard {
             self.probation.phase = Phase::Passed;
             return;
         }
-        let survived = shared.interrupted.extract_if(.., |lost| *lost == self.partition).count();
+        let survived = shared.interrupted.extract_if(.., |lost| *lost == *self.partition).count();
         let crashes = self.standing.status.probations.saturating_sub(survived as u32);
         (self.probation.phase, self.probation.wary) = (Phase::Announcing, crashes >= WARY_AFTER);
         self.standing.set_probations(crashes.saturating_add(1));
