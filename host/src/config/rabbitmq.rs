@@ -25,6 +25,8 @@ pub struct RabbitConfig {
     pub prefetch: usize,
     /// The longest that a message stays unacknowledged before it moves to the ledger.
     pub hold_limit: Duration,
+    /// Of a queue that is exported or imported, where AMQP does not reveal it.
+    pub assumed_delivery_limit: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -79,6 +81,8 @@ pub(super) fn read(table: &Field<'_>) -> Result<BrokerConfig> {
     }
     let hold = Duration::from_millis(100)..=Duration::from_secs(600);
     let hold_limit = table.optional("hold_limit", |field| field.duration(hold))?;
+    let limit =
+        table.optional("assumed_delivery_limit", |field| field.number(1..=1_000_000_000))?;
     Ok(BrokerConfig::RabbitMq(RabbitConfig {
         urls,
         key: table.optional("key", record_key)?.flatten(),
@@ -86,6 +90,7 @@ pub(super) fn read(table: &Field<'_>) -> Result<BrokerConfig> {
         identity,
         prefetch: table.optional("prefetch", |field| field.number(1..=2_000))?.unwrap_or(1_000),
         hold_limit: hold_limit.unwrap_or(Duration::from_secs(60)),
+        assumed_delivery_limit: limit.unwrap_or(20) as u64,
     }))
 }
 

@@ -24,7 +24,7 @@ const KAFKA: Kind =
 const LOCAL: Kind = Kind { names: "topics", fields: &["dir"], read: local };
 const RABBITMQ: Kind = Kind {
     names: "queues",
-    fields: &["url", "tls", "prefetch", "hold_limit"],
+    fields: &["url", "tls", "prefetch", "hold_limit", "assumed_delivery_limit"],
     read: rabbitmq::read,
 };
 const KINDS: &[(&str, Kind)] = &[("kafka", KAFKA), ("rabbitmq", RABBITMQ), ("local", LOCAL)];

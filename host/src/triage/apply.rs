@@ -83,6 +83,8 @@ struct Run<'a> {
     pacing: Pacing,
     /// Whether sending depends on outcomes.
     guarded: bool,
+    /// How many of the plan's first letters can be expected to have an outcome.
+    observable: usize,
     progress: &'a watch::Sender<Progress>,
 }
 
@@ -96,10 +98,11 @@ impl Triage {
         progress: &watch::Sender<Progress>,
     ) -> Result<Progress> {
         progress.send_replace(Progress { total: plan.targets.len(), ..Progress::default() });
-        // With no host at work there are no outcomes to go by, and a plain redrive is only queued.
-        let observable = plan.running || pacing.wait || pacing.rate.is_some();
-        let guarded = plan.verb != Verb::Discard && !pacing.keep_going && observable;
-        let run = Run { triage: self, plan, pacing, guarded, progress };
+        // Where no host is at work there are no outcomes to go by, and a plain redrive is only queued.
+        let patient = pacing.wait || pacing.rate.is_some();
+        let observable = if patient { plan.targets.len() } else { plan.at_work };
+        let guarded = plan.verb != Verb::Discard && !pacing.keep_going && observable > 0;
+        let run = Run { triage: self, plan, pacing, guarded, observable, progress };
 
         let mut watching = std::pin::pin!(run.watch());
         let mut sending = std::pin::pin!(run.send());
@@ -126,7 +129,7 @@ impl Run<'_> {
         let earned = (TRIAL + GROWTH * progress.finished).min(progress.settled() + MAX_OPEN);
         let queued = |rate: f64| TRIAL.max((rate * MAX_QUEUED_SECONDS) as usize);
         let paced = self.pacing.rate.map(|rate| progress.applied.saturating_add(queued(rate)));
-        let limits = [self.guarded.then_some(earned), paced];
+        let limits = [(self.guarded && earned < self.observable).then_some(earned), paced];
         limits.into_iter().flatten().fold(progress.total, usize::min)
     }
 

@@ -33,6 +33,10 @@ pub struct Import {
     pub known: usize,
     /// Counts of the letters that came from a topic or queue that this consumer does not read.
     pub strangers: BTreeMap<String, usize>,
+    /// Counts of the letters that failed in another consumer group, which may share the source.
+    pub other_groups: BTreeMap<String, usize>,
+    /// The `skip` of the next part, if the limit has left letters out.
+    pub next: Option<BTreeMap<u32, u64>>,
     /// Counts of `letters` by the system whose headers they have.
     pub systems: BTreeMap<&'static str, usize>,
     /// Whether every ledger has a host to take them up.
@@ -85,11 +89,15 @@ impl Triage {
     }
 
     /// Each letter goes to the source that its headers name, or else to the only one; with `into`,
-    /// all go there.
+    /// all go there. `groups` are consumer groups whose letters count as this one's. `skip` has the
+    /// offset to go on from in each partition of `from`: once resolved, an earlier part's letters
+    /// leave no trace in a ledger.
     pub async fn plan_import(
         &self,
         from: &str,
         into: Option<&str>,
+        groups: &[String],
+        skip: &BTreeMap<u32, u64>,
         filter: &Filter,
     ) -> Result<Import> {
         let scope = self.scope(into).await?;
@@ -98,6 +106,8 @@ impl Triage {
             letters: 0,
             known: 0,
             strangers: BTreeMap::new(),
+            other_groups: BTreeMap::new(),
+            next: None,
             systems: BTreeMap::new(),
             running,
             spots: vec![Vec::new(); scope.len()],
@@ -107,6 +117,7 @@ impl Triage {
         let (sources, mut alike) = (&self.config.source.names, HashMap::default());
         let only = into.or(sources.first().filter(|_| sources.len() == 1).map(String::as_str));
         let capacity = self.broker.pace().ledger_capacity.min(self.config.ledger.max_entries);
+        let mut reached = skip.clone();
         self.browse(from, filter, |found| {
             let Found::Letter(letter, report) = found else {
                 bail!("{from} holds a recording, not dead letters");
@@ -116,27 +127,40 @@ impl Triage {
                 *plan.strangers.entry(source.to_owned()).or_default() += 1;
                 return Ok(());
             };
+            let is_other = |group: &&String| **group != self.config.name && !groups.contains(group);
+            if let Some(group) = report.group.as_ref().filter(is_other) {
+                *plan.other_groups.entry(group.clone()).or_default() += 1;
+                return Ok(());
+            }
             let count = siblings(&plan.scope, &plan.scope[first]);
             let at = first + (report.partition.unwrap_or(letter.partition()) % count) as usize;
             let id = name(letter, report, &plan.scope[at], count, &mut alike);
             let dated = Report { failed_at: report.failed_at.or(Some(now())), ..report.clone() };
             let entry = dated.entry(letter, &plan.scope[at], id.as_deref());
             let entry = Entry { siblings: count, ..entry };
-            if !seen.insert(entry.identity()) {
+            let is_new = seen.insert(entry.identity());
+            if skip.get(&letter.partition()).is_some_and(|&from| letter.offset() < from) {
+                return Ok(());
+            }
+            if !is_new {
                 plan.known += 1;
-            } else if filter.limit.is_none_or(|limit| plan.letters < limit) {
+            } else if filter.limit.is_some_and(|limit| plan.letters >= limit) {
+                plan.next.get_or_insert_with(|| reached.clone());
+            } else {
                 held[at] += 1;
                 // A full ledger would stop live traffic.
                 ensure!(
                     held[at] <= capacity / 2,
                     "that would fill over half the ledger of {}, which holds {capacity} entries: \
-                     import a part with --limit, --since or --until",
-                    plan.scope[at]
+                     there is room for --limit {}, which prints the --skip that the next part needs",
+                    plan.scope[at],
+                    plan.letters
                 );
                 plan.letters += 1;
                 *plan.systems.entry(report.system.unwrap_or("no known system")).or_default() += 1;
                 plan.spots[at].push(plan.spool.put(&entry.encode())?);
             }
+            reached.insert(letter.partition(), letter.offset() + 1);
             Ok(())
         })
         .await?;

@@ -73,6 +73,9 @@ pub struct Plan {
     /// In the order of sending, each with its partition's place in `scope`.
     #[serde(skip)]
     pub(super) targets: Vec<(usize, Target)>,
+    /// How many of `targets` are on running partitions. They come first.
+    #[serde(skip)]
+    pub(super) at_work: usize,
 }
 
 impl Plan {
@@ -167,13 +170,17 @@ impl Triage {
 
         let runs =
             |at: usize| ledgers[at].owner().is_some() && ledgers[at].status.paused_at.is_none();
-        let concerned: HashSet<_> = letters.iter().map(|&(at, ..)| at).collect();
+        let mut targets =
+            interleave(letters.iter().map(|(at, row, _)| (*at, row.target())).collect());
+        targets.sort_by_key(|&(at, _)| !runs(at));
+        let at_work = targets.partition_point(|&(at, _)| runs(at));
         Ok(Plan {
             letters: letters.len(),
             parked_behind: letters.iter().map(|(_, row, _)| row.behind as usize).sum(),
             causes: causes.group(letters.iter().map(|&(_, row, kept)| (row, kept.cause))),
-            running: concerned.into_iter().all(runs),
-            targets: interleave(letters.iter().map(|(at, row, _)| (*at, row.target())).collect()),
+            running: at_work == targets.len(),
+            targets,
+            at_work,
             overtaken,
             moved,
             contested,

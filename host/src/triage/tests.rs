@@ -212,6 +212,28 @@ async fn a_bulk_redrive_waits_for_outcomes_only_if_a_host_can_give_them() {
 }
 
 #[tokio::test]
+async fn a_partition_without_a_host_neither_lifts_the_guard_nor_holds_up_a_redrive() {
+    for (running, expected) in [(150, (100, Some(Stop::Stalled))), (10, (310, None))] {
+        let letter = |seq: u64| dead(seq, &seq.to_string(), Then::Park, 500, "");
+        let mut bench = Bench::with([]).await;
+        let text = "name = 'billing'\n[source]\ndir = '.'\ntopics = ['idle', 'orders']";
+        let config = Config::parse(text, &bench._dir).unwrap();
+        let broker = crate::broker::open(&config).unwrap();
+        bench.triage = Triage::new(config, broker);
+        for (source, count) in [("idle", 300), ("orders", running)] {
+            let record = |seq| Record { key: Key::Entry(seq), value: Some(letter(seq).encode()) };
+            let (partition, records) =
+                (Partition::new(source, 0), (0..count).map(record).collect());
+            bench.triage.broker.append(&partition, records).await.unwrap();
+        }
+        bench.set_owner(now()).await;
+        let pacing = Pacing { timeout: Duration::from_secs(3), ..Pacing::default() };
+        let end = bench.apply(&bench.plan(REDRIVE, false).await, pacing).await;
+        assert_eq!((end.sent, end.stopped), expected);
+    }
+}
+
+#[tokio::test]
 async fn a_purge_names_only_its_key_and_says_where_copies_remain() {
     let bench = Bench::with(mixed()).await;
     let purge = bench.triage.plan_purge("b", None).await.unwrap();

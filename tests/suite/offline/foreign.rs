@@ -12,7 +12,10 @@ use crate::support::kafka::Kafka;
 use crate::support::rabbitmq::{Rabbit, keyed, shared_url, table, text};
 use crate::support::{Kind, Reply, Rig, Site, block_on, msgs, repository, wait_for};
 
-on_brokers!(imported_letters_park_no_key_and_are_redriven_in_order);
+on_brokers!(
+    imported_letters_park_no_key_and_are_redriven_in_order,
+    an_import_goes_on_in_parts_and_only_for_its_group
+);
 
 /// The letters are another consumer's, with Kafka Connect's headers beside retake's own.
 fn imported_letters_park_no_key_and_are_redriven_in_order(kind: Kind) {
@@ -54,6 +57,32 @@ fn imported_letters_park_no_key_and_are_redriven_in_order(kind: Kind) {
     assert_eq!(ids[0], ids[1]);
     wait_for(["C1"], || rig.site.read(&ours).iter().map(|it| it.text()).collect::<Vec<_>>());
     assert_eq!(rig.site.read(&theirs).len(), 3);
+}
+
+fn an_import_goes_on_in_parts_and_only_for_its_group(kind: Kind) {
+    let rig = Rig::new(kind);
+    let theirs = rig.add_route("default");
+    rig.configure("routes.default.handoff = true\npolicy.settings.then = 'continue'");
+    rig.service.fail("A1 A2 A3", 422);
+    rig.produce("A1 A2 A3");
+    rig.drain();
+    rig.service.heal();
+    let import = |more: &str| {
+        wait_for(3, || rig.site.read(&theirs).len());
+        json_lines(&rig.retake(&format!("dlq import --from {theirs} --yes --json {more}")).ok())
+    };
+    let next = column(&import("--limit 2"), "/next_skip");
+    rig.drain();
+    rig.retake("dlq redrive --all --force --yes").ok();
+    rig.drain();
+    assert_eq!(column(&import(&format!("--limit 2 --skip {next}")), "/imported"), "1");
+    rig.drain();
+    assert_eq!(rig.held(), "A3:dead");
+
+    rig.configure(&format!("name = '{}-2'", rig.name));
+    let counts = import("--dry-run").remove(0);
+    assert!(counts["imported"] == 0 && counts["other_groups"][&rig.name] == 3, "{counts}");
+    assert_eq!(column(&import(&format!("--dry-run --group {}", rig.name)), "/imported"), "3");
 }
 
 #[test]
@@ -113,7 +142,9 @@ fn spring_kafkas_dead_letters_are_exported_and_imported() {
 
     // Spring has read the source, so retake starts at its end.
     rig.configure("source.start = 'latest'");
-    rig.retake(&format!("dlq import --from {}-dlt --yes", plain.topic)).ok();
+    let import = format!("dlq import --from {}-dlt --yes", plain.topic);
+    assert!(rig.retake(&import).ok().starts_with("imported 0 "));
+    rig.retake(&format!("{import} --group {}", plain.topic)).ok();
     let _host = rig.start();
     wait_for("B1:dead B2:dead", || rig.held());
     rig.retake("dlq redrive --all --force --wait --yes").ok();
@@ -143,8 +174,7 @@ fn a_dead_letter_exchanges_queue_is_exported_again_and_again_and_loses_nothing()
         let rig = Rig::on(Box::new(Rabbit::at(&shared_url(), 1)));
         let (site, exchange) = (&rig.site, rig.site.exchange(ExchangeKind::Fanout));
         let [old, dead] = ["old", "dead"].map(|name| format!("{}.{name}", site.queues[0]));
-        let limit = (kind == "quorum").then_some(("x-delivery-limit", AMQPValue::LongInt(3)));
-        site.declare(&dead, table(limit.into_iter().chain([("x-queue-type", text(kind))])));
+        site.declare(&dead, table([("x-queue-type", text(kind))]));
         site.declare(&old, table([("x-dead-letter-exchange", text(&exchange))]));
         site.bind(&dead, &exchange, "");
         // Two are alike, and none has an id.
@@ -174,5 +204,30 @@ fn a_dead_letter_exchanges_queue_is_exported_again_and_again_and_loses_nothing()
         );
         rig.drain();
         assert_eq!(rig.held(), "A1:dead A2:dead A2:dead");
+
+        // That was half of a quorum queue's default limit.
+        let export = format!("dlq export --from {dead}");
+        assert_eq!(rig.retake(&export).stderr.contains("10 of the 20"), kind == "quorum");
+        rig.configure("source.assumed_delivery_limit = 100");
+        wait_for(3, || site.look(&dead).unwrap().message_count());
+        assert_eq!(json_lines(&rig.retake(&export).ok()).len(), 3);
     }
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn a_routes_queue_with_a_delivery_limit_of_its_own_is_not_read_to_death() {
+    let rig = Rig::on(Box::new(Rabbit::at(&shared_url(), 1)));
+    let (site, dead) = (&rig.site, rig.add_route("default"));
+    let limit = ("x-delivery-limit", AMQPValue::LongInt(4));
+    site.declare(&dead, table([("x-queue-type", text("quorum")), limit]));
+    site.publish("", &dead, keyed("A", []).with_expiration("600000".into()), "A1");
+    let export = || {
+        wait_for(1, || site.look(&dead).unwrap().message_count());
+        rig.retake(&format!("dlq export --from {dead}"))
+    };
+    assert_eq!(export().ok(), export().ok());
+    let refused = export();
+    assert!(refused.code == Some(1) && refused.stderr.contains("2 of the 4"), "{refused:?}");
+    assert!(site.deliveries(&dead)[0].properties.expiration().is_some());
 }

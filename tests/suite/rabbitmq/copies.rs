@@ -146,6 +146,31 @@ fn a_deleted_dead_letter_queue_is_created_again() {
 
 #[test]
 #[ignore = "needs RabbitMQ"]
+fn an_ejection_creates_no_queue_and_a_recordings_queue_is_bounded() {
+    let rig = rig();
+    let [typo, recording] = ["typo", "record"].map(|it| format!("{}.{it}", rig.site.queues[0]));
+    rig.configure(&format!("record.queue = '{recording}'"));
+    rig.service.fail("A1", 400);
+    rig.produce("A1");
+    rig.drain();
+    let exit = rig.retake(&format!("eject --to {typo} --yes"));
+    assert!(exit.code == Some(1) && exit.stderr.contains("no queue took"), "{exit:?}");
+    assert!(rig.site.look(&typo).is_none());
+    assert_eq!(rig.held(), "A1:dead");
+
+    // The broker refuses a declaration that differs from the queue's.
+    assert!(rig.site.look(&recording).is_some());
+    let bounded = [
+        ("x-queue-type", text("quorum")),
+        ("x-delivery-limit", AMQPValue::LongLongInt(1_000_000_000)),
+        ("x-max-length-bytes", AMQPValue::LongLongInt(256 << 20)),
+        ("x-overflow", text("drop-head")),
+    ];
+    rig.site.declare(&recording, table(bounded));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
 fn huge_errors_and_full_headers_neither_break_the_connection_nor_lose_a_letter() {
     let rig = rig();
     rig.configure("handler.concurrency = 1");

@@ -111,6 +111,28 @@ impl Unpacker {
     }
 }
 
+/// Gives a dead letter back the route and the user that it had in its source, which keys are
+/// taken from. The way to a dead-letter queue replaces them.
+pub fn as_first_published(letter: &mut Delivery) {
+    let header = |name: &str| letter.properties.headers().as_ref()?.inner().get(name).map(to_json);
+    let short = |value: &Value| ShortString::try_new(value.as_str()?).ok();
+    let ours =
+        || Some((header("retake-exchange").unwrap_or_default(), header("retake-routing-key")?));
+    let oldest_death = || {
+        let death = header("x-death")?.as_array_mut()?.pop()?;
+        Some((death["exchange"].clone(), death["routing-keys"][0].clone()))
+    };
+    let (route, user) = (ours().or_else(oldest_death), header("retake-user-id"));
+    if let Some((exchange, key)) = route
+        && let Some(key) = short(&key)
+    {
+        (letter.exchange, letter.routing_key) = (short(&exchange).unwrap_or_default(), key);
+    }
+    if let Some(user) = user.as_ref().and_then(short) {
+        letter.properties = std::mem::take(&mut letter.properties).with_user_id(user);
+    }
+}
+
 fn bytes(property: &Option<ShortString>) -> Option<&[u8]> {
     property.as_ref().map(|text| text.as_str().as_bytes())
 }

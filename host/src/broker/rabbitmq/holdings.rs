@@ -125,16 +125,21 @@ impl Holdings {
     }
 
     /// The records that follow `after`, and whether they are the last. Entries come in key order,
-    /// and the last page has all else.
+    /// and then all else.
     pub fn page(&self, after: Option<Key>) -> Result<(Vec<(Key, Bytes)>, bool)> {
         let rest = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
         let entries =
             || self.records.range(rest).take_while(|(key, _)| matches!(key, Key::Entry(_)));
         let mut page = self.load(entries())?;
-        let last = entries().nth(page.len()).is_none();
-        if last {
-            page.extend(self.commands()?);
+        if entries().nth(page.len()).is_some() {
+            return Ok((page, false));
         }
+        let others = self.others();
+        // Commands leave from the front, so if that one has gone, start again.
+        let from = others.iter().position(|(key, _)| Some(**key) == after).map_or(0, |at| at + 1);
+        let more = self.load(others[from..].iter().copied())?;
+        let last = from + more.len() == others.len();
+        page.extend(more);
         Ok((page, last))
     }
 
@@ -146,11 +151,12 @@ impl Holdings {
         Ok(Some(page.into_iter().map(|(key, value)| Record { key, value: Some(value) }).collect()))
     }
 
-    /// Every record that is not an entry, in the queue's order.
-    fn commands(&self) -> Result<Vec<(Key, Bytes)>> {
+    /// Every record that is not an entry, with the commands last and in the queue's order. The
+    /// rest are rewritten often, which must not move them past a reader's cursor.
+    fn others(&self) -> Vec<(&Key, &Held<Ticket>)> {
         let mut all: Vec<_> = self.records.range(NOT_ENTRIES).collect();
-        all.sort_by_key(|(_, held)| held.tags.last());
-        all.into_iter().map(|(&key, held)| Ok((key, self.value(held)?))).collect()
+        all.sort_by_key(|&(key, held)| held.tags.last().filter(|_| matches!(key, Key::Command(_))));
+        all
     }
 
     fn value(&self, held: &Held<Ticket>) -> Result<Bytes> {
@@ -162,7 +168,10 @@ impl Holdings {
         let is_due = |(_, held): &(&Key, &Held<Ticket>)| held.renew_at <= now;
         // Commands run in the queue's order, so they are renewed together.
         let due = match self.records.range(NOT_ENTRIES).any(|record| is_due(&record)) {
-            true => self.commands()?,
+            true => {
+                let all = self.others().into_iter();
+                all.map(|(&key, held)| Ok((key, self.value(held)?))).collect::<Result<_>>()?
+            }
             false => self.load(self.records.iter().filter(is_due))?,
         };
         let renew = |(key, value): (Key, Bytes)| Note::Renew {

@@ -176,8 +176,16 @@ impl Member {
         };
         match end {
             Err(error) if would_recur(&error) => {
-                self.host.tell(Event::Broken { lease, reason: format!("{error:#}") }).await;
-                Ok(self.stay_broken(lease).await)
+                let reason = format!("{error:#}");
+                self.host.tell(Event::Broken { lease, reason: reason.clone() }).await;
+                let answer = async {
+                    seat.turn_away(&reason).await;
+                    std::future::pending().await
+                };
+                tokio::select! {
+                    end = self.stay_broken(lease) => Ok(end),
+                    never = answer => never,
+                }
             }
             Err(error) => {
                 self.host.tell(Event::Lost { lease }).await;

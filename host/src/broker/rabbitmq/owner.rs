@@ -70,6 +70,7 @@ impl<'a> Owner<'a> {
             host.tell(Event::Records { lease, records }).await;
         }
         host.tell(Event::Restored { lease, cut: first }).await;
+        seat.listen_again();
 
         let mut owner = Self {
             tap: Tap::new(&host, &member.partition, lease, first),
@@ -110,7 +111,7 @@ impl<'a> Owner<'a> {
                     }
                 }
                 error = self.tap.failed() => return Err(error),
-                found = self.sweeper.found() => self.sweeper.remove_resolved(found, &self.seat.holdings),
+                found = self.sweeper.found() => self.sweeper.remove_resolved(found, self.seat),
                 _ = beat.tick() => self.beat()?,
             }
             let (saved, blocked) = (self.seat.is_saved(), self.seat.is_blocked());
@@ -213,7 +214,7 @@ impl<'a> Owner<'a> {
 
     async fn finish(&mut self) -> Result<End> {
         self.tap.close().await;
-        self.sweeper.finish(&mut self.seat.holdings).await;
+        self.sweeper.finish(self.seat).await;
         self.member.host.tell(Event::Saved { lease: self.lease }).await;
         Ok(if self.leaving { End::HandedOver } else { End::Stopped })
     }

@@ -38,8 +38,11 @@ impl Publisher {
             let line = self.line(site).await?;
             // Copies would pile up unsent, and all arrive when the alarm ends.
             anyhow::ensure!(!line.is_blocked(), "RabbitMQ has a memory or disk alarm");
+            // Any other name was typed on a command line, perhaps wrongly.
             if let Destination::Named(queue) = to
-                && topology::create_if_missing(&line, queue, topology::route_arguments()).await?
+                && site.config.destinations().contains(to)
+                && let arguments = topology::arguments_of(&site.config, queue)
+                && topology::create_if_missing(&line, queue, arguments).await?
             {
                 warn!(queue, "the dead-letter queue was missing, and has been created");
             }

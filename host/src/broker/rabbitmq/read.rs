@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::Site;
 use super::connect::{PATIENCE, patiently};
@@ -63,6 +63,9 @@ async fn read(seat: &mut Seat, ledger: &str, visit: &mut Visit<'_>) -> Result<()
                     answered = Instant::now();
                     beat.reset();
                     seat.write(&Note::Ask { after: cursor.clone() });
+                }
+                News::Reply(Note::Broken { reason }) => {
+                    bail!("the host that owns {ledger} has stopped serving it: {reason}");
                 }
                 News::Restored => {
                     return read_own(seat, cursor.as_deref().map(parse).transpose()?, visit).await;

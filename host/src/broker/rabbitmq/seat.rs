@@ -130,6 +130,22 @@ impl Seat {
         self.proven + SURE
     }
 
+    /// Renews `sure_until` if it has lapsed. Others' notes go unheeded meanwhile.
+    pub async fn prove(&mut self) -> Result<()> {
+        if Instant::now() >= self.sure_until() {
+            self.write(&Note::Marker);
+            while !self.is_saved() {
+                self.next().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Time in which nobody listened was not silence. Nor does it prove ownership.
+    pub fn listen_again(&mut self) {
+        self.heard = Instant::now();
+    }
+
     /// Starts a write to the ledger. `next` reports a failure.
     pub fn write(&mut self, note: &Note) {
         let mut properties = BasicProperties::default().with_delivery_mode(PERSISTENT);
@@ -199,6 +215,30 @@ impl Seat {
             }
         }
         Ok(News::Progress)
+    }
+
+    /// In place of `next` once the queue cannot be served: tells readers why, and standbys that it
+    /// is taken. Records stay as they are. Returns when the subscription ends.
+    pub async fn turn_away(&mut self, reason: &str) {
+        loop {
+            let delivery = tokio::select! {
+                Some(_) = self.errands.next() => continue,
+                delivery = self.deliveries.next() => delivery,
+            };
+            let Some(Ok(delivery)) = delivery else { return };
+            let Ok(Some(arrival)) = self.notes.add(delivery.delivery_tag, &delivery.data) else {
+                continue;
+            };
+            let answer = match arrival.note {
+                Note::Ask { .. } => Note::Broken { reason: reason.to_owned() },
+                Note::Standby { .. } => Note::Taken,
+                _ => continue,
+            };
+            if let Some(asker) = delivery.properties.reply_to() {
+                self.reply(asker, &answer);
+            }
+            self.acknowledge(arrival.tags);
+        }
     }
 
     fn receive(&mut self, delivery: &Delivery) -> Result<News> {

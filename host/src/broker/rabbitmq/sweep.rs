@@ -5,21 +5,22 @@
 //! acknowledges the copies that its ledger has no entry for, and gives the rest back.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Once};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use foldhash::{HashMap, HashSet};
 use futures_util::StreamExt;
 use futures_util::future::{OptionFuture, try_join_all};
 use lapin::Channel;
 use lapin::message::Delivery;
+use lapin::protocol::AMQPSoftError::ACCESSREFUSED;
 use tokio::task::JoinHandle;
-use tracing::debug;
+use tracing::{debug, warn};
 
-use super::connect::{Line, patiently, start};
+use super::connect::{Line, patiently, refusal, start};
 use super::holdings::Holdings;
-use super::seat::BEAT;
+use super::seat::{BEAT, Seat};
 use super::{Site, topology};
 use crate::broker::Letter;
 use crate::config::{Config, Destination};
@@ -143,8 +144,13 @@ impl Sweeper {
     }
 
     /// Judged now, after the reading: a copy is written only once its entry is held.
-    pub fn remove_resolved(&mut self, found: Result<Found>, held: &Holdings) {
-        let now = Instant::now();
+    pub fn remove_resolved(&mut self, found: Result<Found>, seat: &Seat) {
+        let (now, held) = (Instant::now(), &seat.holdings);
+        let found = found.and_then(|found| {
+            // A successor's copies have no entry here.
+            ensure!(now < seat.sure_until(), "another host may own the queue by now");
+            Ok(found)
+        });
         self.not_before = now + (now - self.began) * REST;
         self.routine_at = now + self.backoff.mul_f64(1.0 + fastrand::f64());
         self.backoff = ROUTINE.min(self.backoff * 2);
@@ -183,23 +189,24 @@ impl Sweeper {
     }
 
     /// Leaves no resolved copy behind, if that can be done quickly.
-    pub async fn finish(&mut self, held: &mut Holdings) {
+    pub async fn finish(&mut self, seat: &mut Seat) {
         let sweep = async {
-            self.complete(held).await;
+            self.complete(seat).await;
             self.not_before = self.began;
             if self.backoff > BEAT {
                 self.routine_at = self.began;
             }
-            self.consider(held);
-            self.complete(held).await;
+            self.consider(&seat.holdings);
+            self.complete(seat).await;
         };
         _ = tokio::time::timeout(LAST_SWEEP, sweep).await;
     }
 
-    async fn complete(&mut self, held: &mut Holdings) {
+    async fn complete(&mut self, seat: &mut Seat) {
         if self.reading.is_some() {
             let found = self.found().await;
-            self.remove_resolved(found, held);
+            let found = seat.prove().await.and(found);
+            self.remove_resolved(found, seat);
         }
         OptionFuture::from(self.removing.take()).await;
     }
@@ -229,11 +236,18 @@ async fn read(site: Arc<Site>, source: String) -> Result<Found> {
             found.complete = false;
             continue;
         }
+        if counts.message_count() == 0 {
+            continue;
+        }
         // Each sweep is a delivery, and a queue that retake did not define may have a limit.
         let arguments = topology::route_arguments();
-        if counts.message_count() == 0
-            || patiently(topology::declare(&found.line, queue, arguments)).await.is_err()
-        {
+        if let Err(error) = patiently(topology::declare(&found.line, queue, arguments)).await {
+            static WARNED: Once = Once::new();
+            if error.downcast_ref().and_then(|error| refusal(error, ACCESSREFUSED)).is_some() {
+                WARNED.call_once(|| {
+                    warn!(queue, "copies of resolved dead letters stay: removing them needs the configure permission");
+                });
+            }
             continue;
         }
         let channel = patiently(found.line.channel()).await?;

@@ -24,7 +24,7 @@ use tracing::warn;
 use super::connect::{Line, PATIENCE, patiently};
 use super::convert::Unpacker;
 use super::member::{Host, Unservable};
-use super::topology::look;
+use super::topology::{count, look};
 use crate::broker::Intake;
 use crate::ledger::Lease;
 use crate::model::{Ordering, Partition};
@@ -148,7 +148,7 @@ impl Reader {
         let channel = patiently(line.channel()).await?;
         let mut complain_at = Instant::now() + OCCUPIED;
         while site.config.source.ordering != Ordering::None
-            && patiently(look(&channel, queue)).await?.consumer_count() > 0
+            && patiently(count(&channel, queue)).await?.consumer_count() > 0
         {
             if Instant::now() >= complain_at {
                 warn!(queue, "waiting for the queue's other consumer to go, to keep its order");

@@ -1,5 +1,7 @@
 //! The queues that retake needs: their definitions, creation and checks.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result};
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::protocol::AMQPSoftError::{ACCESSREFUSED, NOTFOUND, PRECONDITIONFAILED};
@@ -11,13 +13,19 @@ use super::connect::{Line, patiently, refusal, short};
 use super::convert::to_json;
 use super::{Site, sweep};
 use crate::broker::{Finding, Severity};
-use crate::config::Destination;
+use crate::config::{Config, Destination, RecordTo};
 use crate::model::Ordering;
 
 /// In effect none. With no limit at all, a quorum queue puts returned messages at the back.
 const DELIVERY_LIMIT: i64 = 1_000_000_000;
 /// Milliseconds. Records are renewed long before this.
 const CONSUMER_TIMEOUT: i64 = 86_400_000;
+/// Nothing consumes a recording, so its oldest lines give way before the broker's disk fills.
+const RECORDING_BYTES: i64 = 256 << 20;
+/// Well under the 250 ms after which a quorum queue gives up counting.
+const PROMPT: Duration = Duration::from_millis(150);
+/// The prompt answers in a row that show a queue to be empty and unread.
+const ZEROS: u32 = 3;
 
 fn of_type(kind: &str) -> FieldTable {
     let mut arguments = FieldTable::default();
@@ -28,6 +36,21 @@ fn of_type(kind: &str) -> FieldTable {
 pub fn route_arguments() -> FieldTable {
     let mut arguments = of_type("quorum");
     arguments.insert("x-delivery-limit".into(), AMQPValue::LongLongInt(DELIVERY_LIMIT));
+    arguments
+}
+
+fn is_recording(config: &Config, queue: &str) -> bool {
+    let to = config.record.as_ref().map(|record| &record.to);
+    matches!(to, Some(RecordTo::Broker(Destination::Named(name))) if name == queue)
+}
+
+/// For a route's queue, or the recording's.
+pub fn arguments_of(config: &Config, queue: &str) -> FieldTable {
+    let mut arguments = route_arguments();
+    if is_recording(config, queue) {
+        arguments.insert("x-max-length-bytes".into(), AMQPValue::LongLongInt(RECORDING_BYTES));
+        arguments.insert("x-overflow".into(), AMQPValue::LongString("drop-head".into()));
+    }
     arguments
 }
 
@@ -46,12 +69,53 @@ pub async fn look(channel: &Channel, queue: &str) -> lapin::Result<Queue> {
     channel.queue_declare(ShortString::truncated(queue), passive, FieldTable::default()).await
 }
 
+/// Counts that can be acted on. A quorum queue that is too busy to count, or has no leader, says
+/// that it has no messages and no consumers, so that answer must come promptly and repeatedly.
+pub async fn count(channel: &Channel, queue: &str) -> lapin::Result<Queue> {
+    let (mut zeros, mut round_trip) = (0, Duration::MAX);
+    loop {
+        let asked = Instant::now();
+        let counts = look(channel, queue).await?;
+        let mut took = asked.elapsed();
+        if counts.message_count() > 0 || counts.consumer_count() > 0 {
+            return Ok(counts);
+        }
+        if took >= PROMPT {
+            // A distant broker is never prompt, so time a call that involves no queue.
+            let asked = Instant::now();
+            channel.basic_qos(0, Default::default()).await?;
+            round_trip = round_trip.min(asked.elapsed());
+            took = took.saturating_sub(round_trip);
+        }
+        zeros = if took < PROMPT { zeros + 1 } else { 0 };
+        if zeros == ZEROS {
+            return Ok(counts);
+        }
+        tokio::time::sleep(PROMPT / 2).await;
+    }
+}
+
+/// An existing queue's delivery limit, if declaring the queue reveals it. Policies do not show.
+pub async fn delivery_limit(site: &Site, line: &Line, queue: &str) -> Option<u64> {
+    let Err(error) = declare(line, queue, arguments_of(&site.config, queue)).await else {
+        return Some(u64::MAX);
+    };
+    // The broker names the first argument that differs, and its value.
+    let why = refusal(&error, PRECONDITIONFAILED)?;
+    if why.contains("arg 'x-queue-type'") {
+        return Some(u64::MAX);
+    }
+    let (_, current) = why.split_once("arg 'x-delivery-limit'")?.1.rsplit_once("current is")?;
+    let limit: i64 = current.split('\'').nth(1)?.parse().ok()?;
+    Some(limit.try_into().unwrap_or(u64::MAX))
+}
+
 /// The queue's counts, if it exists.
 pub async fn inspect(line: &Line, queue: &str) -> lapin::Result<Option<Queue>> {
     present(look(&line.channel().await?, queue).await)
 }
 
-fn present<T>(result: lapin::Result<T>) -> lapin::Result<Option<T>> {
+pub fn present<T>(result: lapin::Result<T>) -> lapin::Result<Option<T>> {
     match result {
         Err(error) if refusal(&error, NOTFOUND).is_some() => Ok(None),
         other => other.map(Some),
@@ -100,11 +164,12 @@ pub async fn prepare(site: &Site, create: bool) -> Result<Vec<Finding>> {
         findings.push(match &to {
             Destination::Named(queue) => {
                 let stays = (Severity::Warning, "copies of resolved dead letters will stay in it");
+                let is_swept = sweep::is_swept(config, &to) && !is_recording(config, queue);
                 let wanted = Wanted {
                     role: "dead-letter queue",
                     queue,
-                    arguments: route_arguments(),
-                    if_different: sweep::is_swept(config, &to).then_some(stays),
+                    arguments: arguments_of(config, queue),
+                    if_different: is_swept.then_some(stays),
                     if_refused: Severity::Warning,
                 };
                 patiently(wanted.check(&line, create)).await?

@@ -69,6 +69,10 @@ pub enum Note {
         records: Vec<(String, Bytes)>,
         last: bool,
     },
+    /// The reply to `Ask` from an owner that has stopped serving the queue.
+    Broken {
+        reason: String,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

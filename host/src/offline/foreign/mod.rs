@@ -46,6 +46,8 @@ pub struct Report {
     pub system: Option<&'static str>,
     pub id: Option<String>,
     pub source: Option<String>,
+    /// The consumer group in which it failed.
+    pub group: Option<String>,
     pub partition: Option<u32>,
     pub offset: Option<u64>,
     pub published_at: Option<Millis>,

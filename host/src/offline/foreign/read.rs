@@ -96,6 +96,7 @@ fn retake(letter: &Message) -> Option<Report> {
     Some(Report {
         id: Some(id),
         source: it.text("source"),
+        group: it.text("consumer"),
         published_at: it.moment("timestamp"),
         first_failed_at: it.moment("first-failed-at"),
         failed_at: it.moment("failed-at"),
@@ -130,11 +131,14 @@ fn spring(letter: &Message) -> Option<Report> {
         (None, None) => origin.map(|_| Error::default())?,
     };
     let first = |name| origin?.all(name).next();
+    // Retry topics rename the other headers, but not the group's.
+    let dlt = Family { letter, prefix: "kafka_dlt-" };
     let retries = Family { letter, prefix: "retry_topic-" };
     let published_at = first("original-timestamp").or(retries.all("original-timestamp").next());
     Some(Report {
         system: Some("Spring Kafka"),
         source: first("original-topic").map(lossy),
+        group: dlt.all("original-consumer-group").next().map(lossy),
         partition: first("original-partition").and_then(binary),
         offset: first("original-offset").and_then(binary),
         published_at: published_at.and_then(binary).filter(|&at| at <= LATEST),
@@ -168,6 +172,7 @@ fn share_group(letter: &Message) -> Option<Report> {
     let it = Family::of(letter, "__dlq.errors.")?;
     let error = Error::new(ErrorKind::Error, it.text("message").unwrap_or_default());
     Some(Report {
+        group: it.text("group"),
         attempts: it.number("delivery.count"),
         ..it.origin("a Kafka share group", error)
     })

@@ -125,6 +125,13 @@ fn times_and_attempts_are_read_in_each_encoding() {
 }
 
 #[test]
+fn the_group_that_failed_is_read() {
+    let ours: Headers = &[("retake-id", b"orders/3/1207"), ("retake-consumer", b"billing")];
+    assert_eq!([RETRY_TOPIC, ours].map(|it| read(it).group.unwrap()), ["billing"; 2]);
+    assert_eq!(read(CONNECT).group, None);
+}
+
+#[test]
 fn what_a_route_writes_for_other_tools_reads_back() {
     for (dialect, system) in
         [(Dialect::Spring, "Spring Kafka"), (Dialect::Connect, "Kafka Connect")]

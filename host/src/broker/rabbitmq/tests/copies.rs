@@ -5,7 +5,7 @@ use lapin::message::Delivery;
 use lapin::protocol::basic::{gen_properties, parse_properties};
 use lapin::types::{AMQPValue, FieldTable};
 
-use crate::broker::rabbitmq::convert::{Unpacker, copy};
+use crate::broker::rabbitmq::convert::{Unpacker, as_first_published, copy};
 use crate::broker::rabbitmq::mend;
 use crate::config::AmqpKey;
 use crate::model::{Message, Partition};
@@ -56,6 +56,27 @@ fn handlers_see_headers_and_properties_as_text() {
     ];
     assert_eq!(seen, expected);
     assert_eq!((message.id().as_str(), message.key()), ("orders/m-1", Some(&b"c-1"[..])));
+}
+
+#[test]
+fn a_dead_letter_has_the_key_that_it_had_in_its_source() {
+    let key = |headers: FieldTable, key| {
+        let mut letter = Delivery::mock(1, "".into(), "dead".into(), false, Vec::new());
+        letter.properties = BasicProperties::default().with_headers(headers);
+        as_first_published(&mut letter);
+        let message = Unpacker::new(&Partition::new("dead", 0), Some(key)).message(&letter, 0);
+        String::from_utf8(message.key().unwrap().to_vec()).unwrap()
+    };
+    let death = |key| {
+        let keys = AMQPValue::FieldArray(vec![text(key)].into());
+        AMQPValue::FieldTable(table([("routing-keys", keys)]))
+    };
+    let deaths = || ("x-death", AMQPValue::FieldArray(vec![death("wait"), death("eu")].into()));
+    assert_eq!(key(table([]), AmqpKey::RoutingKey), "dead");
+    assert_eq!(key(table([deaths()]), AmqpKey::RoutingKey), "eu");
+    let copied = table([deaths(), ("retake-routing-key", text("us"))]);
+    assert_eq!(key(copied, AmqpKey::RoutingKey), "us");
+    assert_eq!(key(table([("retake-user-id", text("shop"))]), AmqpKey::UserId), "shop");
 }
 
 #[test]

@@ -118,6 +118,24 @@ fn a_second_delivery_of_a_held_record_ends_the_ownership() {
 }
 
 #[test]
+fn large_commands_are_paged_and_none_is_missed_while_they_change() {
+    let mut ledger = Ledger::new();
+    let commands = [9, 2, 5, 7, 1, 8].map(|number| Key::Command(number).to_string());
+    for (tag, key) in (1..).zip(&commands) {
+        ledger.deliver(tag, put(key, vec![0; 600_000]), true).unwrap();
+    }
+    assert!(ledger.records().into_iter().map(|(key, _)| key).eq(commands.clone()));
+    let page = |ledger: &Ledger, after| {
+        let (page, last) = ledger.0.page(after).unwrap();
+        (page.into_iter().map(|(key, _)| key).collect::<Vec<_>>(), last)
+    };
+    assert_eq!(page(&ledger, None), (vec![Key::Command(9), Key::Command(2)], false));
+    ledger.deliver(7, Note::Remove { keys: commands[..2].to_vec() }, true).unwrap();
+    let next = page(&ledger, Some(Key::Command(2)));
+    assert_eq!(next, (vec![Key::Command(5), Key::Command(7)], false));
+}
+
+#[test]
 fn commands_are_restored_and_renewed_in_the_order_they_were_added() {
     let mut ledger = Ledger::new();
     let commands = [9, 2, 5].map(|number| Key::Command(number).to_string());

@@ -169,6 +169,8 @@ async fn a_foreign_message_in_the_ledger_is_reported_and_kept() {
     let mut host = rig.start();
     let Event::Broken { reason, .. } = host.event().await else { panic!("it was served") };
     assert!(reason.contains(&rig.ledger()) && reason.contains("did not write it"), "{reason}");
+    let told = rig.read().await.unwrap_err().to_string();
+    assert!(told.contains("stopped serving") && told.contains(&reason), "{told}");
     host.stop().await;
     assert!(rig.read().await.is_err());
     rig.remove().await;
