@@ -12,6 +12,7 @@ mod poller;
 mod publish;
 mod restore;
 mod session;
+mod start;
 mod topics;
 mod writer;
 

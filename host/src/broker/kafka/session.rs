@@ -4,20 +4,16 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::consumer::Consumer;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use super::admin::{bounds, list, offsets_in};
-use super::client::{Clients, Reporter, TIMEOUT, create};
+use super::client::create;
 use super::group::{Group, Member};
 use super::poller::Poller;
 use super::restore::Restorer;
 use super::writer::Writer;
-use super::{Kafka, blocking};
-use crate::broker::{Broker, Link, Request};
-use crate::config::Config;
-use crate::model::Partition;
+use super::{Kafka, start};
+use crate::broker::{Link, Request};
 
 /// How long a stop waits to leave the group. If it cannot, the session's timeout does the same.
 const LEAVE: Duration = Duration::from_secs(5);
@@ -25,9 +21,7 @@ const LEAVE: Duration = Duration::from_secs(5);
 pub(super) async fn run(kafka: &Kafka, link: Link) -> Result<()> {
     let Link { events, intake, mut requests } = link;
     if kafka.clients.config.start_at_latest {
-        let (clients, partitions) = (Arc::clone(&kafka.clients), kafka.partitions().await?);
-        let config = Arc::clone(&kafka.config);
-        blocking(move || skip_backlog(&clients, &config, &partitions)).await?;
+        start::skip_backlog(kafka).await?;
     }
 
     let drain_timeout = kafka.config.handler.drain_timeout;
@@ -84,37 +78,4 @@ fn spawn(
         let _ = ended.send(outcome.unwrap_or_else(|_| Err(anyhow!("the {name} thread panicked"))));
     });
     thread.map(drop).context("cannot start a thread")
-}
-
-/// Commits the present end of each topic that the group has never read. Done once, by a commit,
-/// it cannot skip anything later, as `auto.offset.reset` would.
-fn skip_backlog(clients: &Clients, config: &Config, partitions: &[Arc<Partition>]) -> Result<()> {
-    let consumer: BaseConsumer<Reporter> = create(&clients.reader(), Reporter::default())?;
-    for of_topic in partitions.chunk_by(|a, b| a.source == b.source) {
-        let topic = &of_topic[0].source;
-        let indexes: Vec<_> = of_topic.iter().map(|partition| partition.index).collect();
-        let is_new = || -> Result<bool> {
-            let reply =
-                consumer.committed_offsets(list(topic, &indexes, Offset::Invalid), TIMEOUT)?;
-            Ok(offsets_in(&reply, topic, &indexes)?.iter().all(Option::is_none))
-        };
-        // Offsets expire, but a ledger shows for good that a host has run.
-        let written = bounds(&consumer, &config.ledger_name(topic), &indexes, Offset::End)?;
-        if written.iter().any(|&end| end > 0) || !is_new()? {
-            continue;
-        }
-        let mut ends = TopicPartitionList::new();
-        for (index, end) in indexes.iter().zip(bounds(&consumer, topic, &indexes, Offset::End)?) {
-            ends.add_partition_offset(topic, *index as i32, Offset::Offset(end as i64))?;
-        }
-        // Another host may have done it meanwhile, and joined.
-        if let Err(error) = consumer.commit(&ends, CommitMode::Sync)
-            && is_new()?
-        {
-            return Err(error).with_context(|| {
-                format!("cannot start {topic} at its end: stop the group's other hosts first")
-            });
-        }
-    }
-    Ok(())
 }
