@@ -1,8 +1,11 @@
 //! Where messages come from and where state is kept. Brokers know nothing of retries.
 
+#[cfg(feature = "kafka")]
 pub mod kafka;
 mod link;
+#[cfg(feature = "local")]
 pub mod local;
+#[cfg(feature = "rabbitmq")]
 pub mod rabbitmq;
 
 use std::sync::Arc;
@@ -19,9 +22,14 @@ use crate::model::{Message, Millis, Partition};
 /// The broker that a config names.
 pub fn open(config: &Config) -> Result<Arc<dyn Broker>> {
     Ok(match &config.source.broker {
+        #[cfg(feature = "kafka")]
         BrokerConfig::Kafka(kafka) => Arc::new(kafka::Kafka::open(config, kafka)?),
+        #[cfg(feature = "rabbitmq")]
         BrokerConfig::RabbitMq(rabbit) => Arc::new(rabbitmq::RabbitMq::open(config, rabbit)?),
+        #[cfg(feature = "local")]
         BrokerConfig::Local { .. } => Arc::new(local::Local::open(config)?),
+        #[allow(unreachable_patterns)]
+        _ => unreachable!("the config's loader refuses a broker that is left out"),
     })
 }
 

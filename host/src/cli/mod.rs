@@ -5,6 +5,7 @@ mod confirm;
 mod console;
 mod control;
 mod demo;
+mod describe;
 mod dlq;
 mod eject;
 mod logging;
@@ -81,6 +82,13 @@ enum Command {
     /// Write, build and inspect policies
     #[command(subcommand, after_help = "Example:\n  retake policy new payments")]
     Policy(policy::Command),
+
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(retake completions bash)")]
+    Completions(describe::Completions),
+    /// Print the JSON Schema of retake.toml, for editors and linters
+    #[command(after_help = "Example:\n  retake schema > retake.schema.json")]
+    Schema,
 }
 
 /// A request that makes no sense as given. Like a mistake in the config, it exits with 2.
@@ -129,6 +137,9 @@ async fn dispatch(Cli { config, command, .. }: Cli) -> Result<()> {
         Command::Eject(eject) => eject.run(triage(&config)?).await,
 
         Command::Policy(command) => policy::run(command),
+
+        Command::Completions(completions) => completions.run(),
+        Command::Schema => describe::schema(),
     }
 }
 

@@ -12,6 +12,7 @@ use toml::de::DeValue;
 
 use super::document::{Document, Environment};
 use super::mistake::closest;
+use super::schema::Spec;
 use super::{ConfigError, Secret, variables};
 use crate::model::time::{format_duration, millis, parse_duration};
 
@@ -88,10 +89,11 @@ impl<'a> Field<'a> {
     }
 
     /// Checks that this is a table with no field but the `known` ones.
-    pub fn only(&self, known: &[&str]) -> Result<()> {
+    pub fn only(&self, known: &[Spec]) -> Result<()> {
+        let known: Vec<_> = known.iter().map(|field| field.name).collect();
         let unknown = self.entries()?.into_iter().find(|(name, _)| !known.contains(name));
         let Some((name, field)) = unknown else { return Ok(()) };
-        let meant = closest(name, known);
+        let meant = closest(name, &known);
         let open = meant.is_some_and(|meant| !is_secret(&self.path_to(meant)))
             && !field.value.get_ref().is_table();
         let error = field.mistake(open, format!("unknown field `{}`", field.path.escape_debug()));

@@ -7,14 +7,13 @@ use http::{HeaderName, HeaderValue, Uri};
 
 use super::document::{Document, Environment};
 use super::field::{Field, Result};
+use super::schema::tables;
 use super::units::{parse_rate, parse_size};
 use super::{
     Config, ConfigError, HandlerConfig, HttpConfig, LedgerConfig, PolicyConfig, Secret, operations,
     record, source,
 };
 
-const TABLES: &[&str] =
-    &["name", "source", "handler", "policy", "routes", "ledger", "record", "admin", "webhook"];
 const DAY: Duration = Duration::from_secs(86_400);
 
 pub(super) fn process_environment(name: &str) -> Option<String> {
@@ -36,7 +35,7 @@ impl Config {
 
     pub(super) fn read(document: Document, environment: Environment<'_>) -> Result<Self> {
         document.with_root(environment, |root| {
-            root.only(TABLES)?;
+            root.only(tables::TOP)?;
             let name =
                 source::name(&root.require("name", "name = \"billing\" as the first line")?)?;
             let source = source::read(&root.require("source", "a [source] table")?)?;
@@ -68,7 +67,7 @@ impl PolicyConfig {
     pub fn load(path: &Path) -> std::result::Result<(Self, Document), ConfigError> {
         let document = Document::read(path)?;
         let policy = document.with_root(&process_environment, |root| {
-            root.only(TABLES)?;
+            root.only(tables::TOP)?;
             root.optional("policy", policy)
         })?;
         Ok((policy.unwrap_or_default(), document))
@@ -76,7 +75,7 @@ impl PolicyConfig {
 }
 
 fn handler(table: &Field<'_>) -> Result<HandlerConfig> {
-    table.only(&["url", "timeout", "concurrency", "rate", "headers", "ca", "drain_timeout"])?;
+    table.only(tables::HANDLER)?;
     let default = HandlerConfig::default();
     let timeout = table.optional("timeout", |f| f.duration(Duration::from_millis(1)..=DAY))?;
     let drain_timeout = table.optional("drain_timeout", |f| f.duration(Duration::ZERO..=DAY))?;
@@ -133,7 +132,7 @@ fn refuse_header(name: &str, value: &str) -> Option<&'static str> {
 }
 
 fn policy(table: &Field<'_>) -> Result<PolicyConfig> {
-    table.only(&["module", "settings", "shadow", "shadow_settings", "cases"])?;
+    table.only(tables::POLICY)?;
     let default = PolicyConfig::default();
     let settings = |name| table.optional(name, |field| field.entries().and_then(|_| field.json()));
     Ok(PolicyConfig {
@@ -152,7 +151,7 @@ fn module(field: &Field<'_>) -> Result<String> {
 }
 
 fn ledger(table: &Field<'_>) -> Result<LedgerConfig> {
-    table.only(&["max_entries", "memory", "cache_dir"])?;
+    table.only(tables::LEDGER)?;
     let default = LedgerConfig::default();
     let max_entries = table.optional("max_entries", |field| field.number(1..=1_000_000_000))?;
     Ok(LedgerConfig {

@@ -7,6 +7,7 @@ mod mistake;
 mod operations;
 mod rabbitmq;
 mod record;
+mod schema;
 mod settings;
 mod source;
 #[cfg(test)]
@@ -24,6 +25,7 @@ pub use mistake::ConfigError;
 pub use operations::WebhookConfig;
 pub use rabbitmq::{AmqpKey, RabbitConfig};
 pub use record::{RecordConfig, RecordTo};
+pub use schema::json_schema;
 pub use settings::SettingsFile;
 
 use crate::model::{KeySource, Ordering};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::HttpConfig;
 use super::field::{Field, Result};
 use super::load::http;
+use super::schema::tables;
 
 const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3_600);
@@ -25,7 +26,7 @@ pub struct WebhookConfig {
 }
 
 pub(super) fn admin(table: &Field<'_>) -> Result<SocketAddr> {
-    table.only(&["listen"])?;
+    table.only(tables::ADMIN)?;
     table.require("listen", "listen = \"127.0.0.1:9464\"")?.parsed(|text| {
         let local = text.to_ascii_lowercase().replacen("localhost:", "127.0.0.1:", 1);
         local.parse().or(Err("expected an address and a port, as 127.0.0.1:9464 or 0.0.0.0:9464"))
@@ -33,7 +34,7 @@ pub(super) fn admin(table: &Field<'_>) -> Result<SocketAddr> {
 }
 
 pub(super) fn webhook(table: &Field<'_>) -> Result<WebhookConfig> {
-    table.only(&["url", "headers", "ca", "depth", "age", "every", "repeat"])?;
+    table.only(tables::WEBHOOK)?;
     table.require("url", "url = \"${WEBHOOK_URL}\"")?;
     let duration = |name| table.optional(name, |field| field.duration(SECOND..=YEAR));
     Ok(WebhookConfig {

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use lapin::uri::{AMQPScheme, AMQPUri};
-
 use super::field::{Field, Result};
+use super::schema::tables;
 use super::{BrokerConfig, Destination, Secret};
 use crate::model::{KeySource, Ordering};
 
@@ -50,7 +49,10 @@ const PROPERTIES: &[(&str, AmqpKey)] = &[
     ("routing_key", AmqpKey::RoutingKey),
 ];
 
+#[cfg(feature = "rabbitmq")]
 pub(super) fn read(table: &Field<'_>) -> Result<BrokerConfig> {
+    use lapin::uri::{AMQPScheme, AMQPUri};
+
     let list = table.require("url", "url = \"amqp://guest:guest@localhost:5672\"")?;
     let tls = table.get("tls");
     let mut urls = Vec::new();
@@ -72,7 +74,7 @@ pub(super) fn read(table: &Field<'_>) -> Result<BrokerConfig> {
 
     let (mut ca, mut identity) = (None, None);
     if let Some(tls) = &tls {
-        tls.only(&["ca", "cert", "key"])?;
+        tls.only(tables::TLS)?;
         ca = tls.optional("ca", Field::path)?;
         if tls.get("cert").or(tls.get("key")).is_some() {
             let cert = tls.require("cert", "cert = \"client.pem\"")?.path()?;
@@ -100,7 +102,7 @@ fn record_key(key: &Field<'_>) -> Result<Option<AmqpKey>> {
         let words = [("routing-key", AmqpKey::RoutingKey), ("routing_key", AmqpKey::RoutingKey)];
         return key.choice(&words).map(Some).map_err(|error| error.hint(KEY_HINT));
     }
-    key.only(&["header", "json", "property"])?;
+    key.only(tables::AMQP_KEY)?;
     if key.entries()?.len() != 1 {
         return Err(key.refuse("expected one of `header`, `json` and `property`").hint(KEY_HINT));
     }
@@ -124,7 +126,7 @@ pub(super) fn key_source(
 }
 
 pub(super) fn destination(route: &Field<'_>) -> Result<Destination> {
-    route.only(&["queue", "exchange", "routing_key", "handoff", "headers"])?;
+    route.only(tables::QUEUE_ROUTE)?;
     match (route.get("queue"), route.get("exchange"), route.get("routing_key")) {
         (Some(queue), None, None) => Ok(Destination::Named(name(&queue)?)),
         (None, Some(exchange), key) => Ok(Destination::Exchange {

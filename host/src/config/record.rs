@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::field::{Field, Result};
+use super::schema::tables;
 use super::units::parse_size;
 use super::{BrokerConfig, Config, Destination, Secret, rabbitmq, source};
 
@@ -33,7 +34,7 @@ pub enum RecordTo {
 pub(super) fn read(table: &Field<'_>, config: &Config) -> Result<RecordConfig> {
     let is_rabbit = matches!(config.source.broker, BrokerConfig::RabbitMq(_));
     let place = if is_rabbit { "queue" } else { "topic" };
-    table.only(&["path", place, "max_size", "keep", "bodies", "hash_keys", "key_salt"])?;
+    table.only(if is_rabbit { tables::QUEUE_RECORD } else { tables::TOPIC_RECORD })?;
     let to = match (table.get("path"), table.get(place)) {
         (Some(path), None) if path.text()? == "-" => RecordTo::Stdout,
         (Some(path), None) => file(table, &path, config)?,

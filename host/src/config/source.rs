@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::field::{Field, Result};
+use super::schema::{Spec, tables};
 use super::{BrokerConfig, Config, Destination, Dialect, KafkaConfig, Route, Source, rabbitmq};
-use crate::broker::kafka::refuse_property;
 use crate::model::{KeySource, Ordering};
 
 /// Kafka's limit, which is also below that of a queue's or a file's name.
@@ -15,23 +15,33 @@ const MAX_NAME: usize = 249;
 struct Kind {
     /// The field that lists the sources.
     names: &'static str,
-    fields: &'static [&'static str],
+    fields: &'static [Spec],
     read: fn(&Field<'_>) -> Result<BrokerConfig>,
 }
 
-const KAFKA: Kind =
-    Kind { names: "topics", fields: &["brokers", "start", "properties"], read: kafka };
-const LOCAL: Kind = Kind { names: "topics", fields: &["dir"], read: local };
+const KAFKA: Kind = Kind {
+    names: "topics",
+    fields: tables::KAFKA,
+    read: cfg_select! { feature = "kafka" => kafka, _ => |table| left_out(table, "kafka"), },
+};
+const LOCAL: Kind = Kind {
+    names: "topics",
+    fields: tables::LOCAL,
+    read: cfg_select! { feature = "local" => local, _ => |table| left_out(table, "local"), },
+};
 const RABBITMQ: Kind = Kind {
     names: "queues",
-    fields: &["url", "tls", "prefetch", "hold_limit", "assumed_delivery_limit"],
-    read: rabbitmq::read,
+    fields: tables::RABBITMQ,
+    read: cfg_select! {
+        feature = "rabbitmq" => rabbitmq::read,
+        _ => |table| left_out(table, "rabbitmq"),
+    },
 };
 const KINDS: &[(&str, Kind)] = &[("kafka", KAFKA), ("rabbitmq", RABBITMQ), ("local", LOCAL)];
 
 pub(super) fn read(table: &Field<'_>) -> Result<Source> {
     let kind = kind(table)?;
-    table.only(&[&["kind", kind.names, "ordering", "key"], kind.fields].concat())?;
+    table.only(kind.fields)?;
     let broker = (kind.read)(table)?;
 
     let list = table.require(kind.names, &format!("{} = [\"orders\"]", kind.names))?;
@@ -63,10 +73,9 @@ pub(super) fn read(table: &Field<'_>) -> Result<Source> {
 
 fn kind(table: &Field<'_>) -> Result<Kind> {
     if table.get("kind").is_none() {
-        let fields = KINDS.iter().flat_map(|(_, kind)| kind.fields.iter().chain([&kind.names]));
-        let mut known: Vec<_> = fields.copied().chain(["kind", "ordering", "key"]).collect();
-        known.sort_unstable();
-        known.dedup();
+        let mut known: Vec<_> = KINDS.iter().flat_map(|(_, kind)| kind.fields).copied().collect();
+        known.sort_unstable_by_key(|field| field.name);
+        known.dedup_by_key(|field| field.name);
         table.only(&known)?;
         if table.get("dir").is_some() {
             return Ok(LOCAL);
@@ -75,11 +84,21 @@ fn kind(table: &Field<'_>) -> Result<Kind> {
     table.require("kind", "kind = \"kafka\"")?.choice(KINDS)
 }
 
+#[cfg(not(all(feature = "kafka", feature = "rabbitmq", feature = "local")))]
+fn left_out(table: &Field<'_>, feature: &str) -> Result<BrokerConfig> {
+    let place = table.get("kind").unwrap_or(table.clone());
+    let error = place.refuse(format!("this build of retake leaves out the {feature} broker"));
+    Err(error.hint(format!("build it with the Cargo feature `{feature}`")))
+}
+
 fn local(table: &Field<'_>) -> Result<BrokerConfig> {
     Ok(BrokerConfig::Local { dir: table.require("dir", "dir = \"data\"")?.path()? })
 }
 
+#[cfg(feature = "kafka")]
 fn kafka(table: &Field<'_>) -> Result<BrokerConfig> {
+    use crate::broker::kafka::refuse_property;
+
     let list = table.require("brokers", "brokers = \"localhost:9092\"")?;
     let brokers = list.items().iter().map(Field::text).collect::<Result<Vec<_>>>()?.join(",");
     if brokers.trim().is_empty() || brokers.contains('@') {
@@ -98,7 +117,7 @@ fn kafka(table: &Field<'_>) -> Result<BrokerConfig> {
 pub(super) fn key(table: &Field<'_>) -> Result<KeySource> {
     let hint = "write key = { header = \"customer\" } or key = { json = \"/customer/id\" }";
     table.entries().map_err(|error| error.hint(hint))?;
-    table.only(&["header", "json"])?;
+    table.only(tables::KEY)?;
     match (table.get("header"), table.get("json")) {
         (Some(header), None) => match header.text()? {
             name if name.is_empty() => Err(header.refuse("the name is empty")),
@@ -118,7 +137,7 @@ pub(super) fn routes(table: &Field<'_>, source: &Source) -> Result<BTreeMap<Stri
         let to = if let BrokerConfig::RabbitMq(_) = source.broker {
             rabbitmq::destination(&route)?
         } else {
-            route.only(&["topic", "handoff", "headers"])?;
+            route.only(tables::TOPIC_ROUTE)?;
             Destination::Named(name(&route.require("topic", "topic = \"orders.review\"")?)?)
         };
         let handoff = route.optional("handoff", Field::flag)?.unwrap_or(false);
