@@ -5,6 +5,7 @@ mod support;
 
 mod conformance;
 mod crashes;
+mod examples;
 mod faults;
 mod kafka;
 mod offline;
