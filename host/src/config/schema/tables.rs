@@ -89,7 +89,7 @@ pub const HANDLER: &[Spec] = &[
     field("rate", Rate, "The most calls in a time on this host, as \"200/s\"."),
     HEADERS,
     CA,
-    field("drain_timeout", Text, "How long a stop waits for running calls.").or("\"25s\""),
+    field("drain_timeout", Text, "How long a stop waits for calls; by default `timeout` + 2 s."),
 ];
 
 pub const POLICY: &[Spec] = &[
