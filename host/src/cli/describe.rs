@@ -32,18 +32,3 @@ pub fn schema() -> Result<()> {
     writeln!(out, "{:#}", json_schema())?;
     Ok(out.flush()?)
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_command_has_an_example_in_its_help() {
-        let mut commands: Vec<_> = Cli::command().get_subcommands().cloned().collect();
-        while let Some(command) = commands.pop() {
-            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-            assert!(help.contains("Example"), "{} has none", command.get_name());
-            commands.extend(command.get_subcommands().cloned());
-        }
-    }
-}

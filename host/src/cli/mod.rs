@@ -84,7 +84,7 @@ enum Command {
     Policy(policy::Command),
 
     /// Print a shell's completion script
-    #[command(after_help = "Example:\n  source <(retake completions bash)")]
+    #[command(after_help = "Example:\n  retake completions bash > /etc/bash_completion.d/retake")]
     Completions(describe::Completions),
     /// Print the JSON Schema of retake.toml, for editors and linters
     #[command(after_help = "Example:\n  retake schema > retake.schema.json")]
