@@ -71,12 +71,13 @@ fn check_key(
     // A doubtful call may or may not be the owner's, so several positions can be right.
     let mut next = BTreeSet::from([0]);
     let (mut finished, mut duplicates) = (0, 0);
-    let mut latest: HashMap<&str, &Call> = HashMap::new();
+    // Each host's latest call, and whether it was doubtful.
+    let mut latest: HashMap<&str, (&Call, bool)> = HashMap::new();
     let doubts_of =
         |call: &Call| doubts.iter().filter(|doubt| doubt.host == call.host).collect::<Vec<_>>();
     for (at, &(place, call)) in calls.iter().enumerate() {
         let fault = |what: &str| Err((at, format!("{} {what}", call.body)));
-        let before = latest.get(&*call.host).map(|before| before.began);
+        let before = latest.get(&*call.host).map(|(before, _)| before.began);
         let doubtful = doubts_of(call).iter().any(|doubt| {
             let since = calls[..at].iter().rev().take_while(|(_, other)| other.began >= doubt.from);
             let mut from_last_own = since.skip_while(|(_, other)| other.host != call.host);
@@ -84,17 +85,18 @@ fn check_key(
                 && before.is_none_or(|before| before <= doubt.until)
                 && from_last_own.all(|(_, other)| other.host == call.host)
         });
-        let overlaps = |other: &&Call| {
+        let overlaps = |&(other, other_doubtful): &(&Call, bool)| {
             let ended = other.ended.unwrap_or(call.began + super::PATIENCE);
             let cut_off = |doubt: &&Doubt| doubt.from <= ended && other.began <= doubt.until;
+            let late = doubtful || other_doubtful;
             let excused = other.host != call.host
-                && (doubtful || other.status.is_none() || doubts_of(other).iter().any(cut_off));
+                && (late || other.status.is_none() || doubts_of(other).iter().any(cut_off));
             ended > call.began && !excused
         };
         if latest.values().any(overlaps) {
             return fault("began while another call was running");
         }
-        latest.insert(&call.host, call);
+        latest.insert(&call.host, (call, doubtful));
 
         let in_turn = next.last().is_some_and(|&next| place <= next);
         if place > finished || !(in_turn || doubtful) {
@@ -148,6 +150,7 @@ fn the_checker_tells_right_from_wrong() {
     assert_eq!(judge("A1! A1 A2 A3"), Ok(0));
     assert_eq!(judge("A1 A2 x:dies y:A1 y:A2 y:A3"), Ok(2));
     assert_eq!(judge("A1 x:dies y:A1 y:A2 y:A3 x:A2"), Ok(2));
+    assert_eq!(judge("A1 x:dies y:A1 y:A2 x:A2~ y:A3"), Ok(2));
     for (story, fault) in [
         ("A1 A2", "only 2 of 3"),
         ("A1 A2 A3!", "only 2 of 3"),
