@@ -5,6 +5,7 @@ mod error;
 mod failure;
 mod message;
 mod ordering;
+mod pairs;
 mod pointer;
 mod text;
 pub mod time;
@@ -14,6 +15,7 @@ pub use error::{Details, Error, ErrorKind};
 pub use failure::{Attempt, Failure, Health};
 pub use message::{Header, Headers, Message, Packer, Partition, Parts};
 pub use ordering::{KeySource, Ordering};
+pub use pairs::Pairs;
 pub use text::Text;
 pub use time::Millis;
 

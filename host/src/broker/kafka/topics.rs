@@ -33,8 +33,10 @@ pub(super) async fn prepare(admin: &Admin, config: &Config, create: bool) -> Res
     let (mut findings, mut sources) = (Vec::new(), Vec::new());
     for name in &config.source.names {
         let Some(shape) = admin.shape(name).await? else {
-            findings
-                .push(Finding::new(Severity::Error, format!("the topic {name} does not exist")));
+            findings.push(Finding::new(
+                Severity::Error,
+                format!("the topic {name} does not exist: create it, or correct `source.topics`"),
+            ));
             continue;
         };
         let text = format!("source {name}: {} partitions", shape.partitions);

@@ -1,18 +1,17 @@
 //! A message as one line of JSON.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
-use serde::de::{self, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::de::{self};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use crate::broker::Letter;
-use crate::model::{self, Message, Packer, Partition, Parts};
+use crate::model::{self, Message, Packer, Pairs, Partition, Parts};
 
 /// The `native` part of a message whose body was a JSON value.
 const JSON: &[u8] = b"j";
@@ -161,47 +160,6 @@ impl<'a> Text<'a> {
 impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::of(Deserialize::deserialize(deserializer)?).map_err(de::Error::custom)
-    }
-}
-
-/// Headers keep their order and their repeats, which a map would lose.
-struct Pairs<N, V = N>(Vec<(N, Option<V>)>);
-
-impl<N, V> Default for Pairs<N, V> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl Serialize for Pairs<&str, model::Text> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
-    }
-}
-
-impl<'de: 'a, 'a> Deserialize<'de> for Pairs<Text<'a>> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // With `deserialize_map`, the error for a string would quote it, and it may be a secret.
-        deserializer.deserialize_any(Self(Vec::new()))
-    }
-}
-
-impl<'de: 'a, 'a> Visitor<'de> for Pairs<Text<'a>> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object of header names and values")
-    }
-
-    fn visit_str<E: de::Error>(self, _: &str) -> Result<Self, E> {
-        Err(E::invalid_type(de::Unexpected::Other("text"), &self))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(pair) = map.next_entry()? {
-            self.0.push(pair);
-        }
-        Ok(self)
     }
 }
 

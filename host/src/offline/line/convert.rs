@@ -2,13 +2,13 @@
 
 use super::values::{decode, encode};
 use super::{
-    Body, Bytes, HeaderList, Length, Line, Moment, PastFailure, RecordedError, RecordedHealth,
-    RecordedMessage, Seed, VERSION,
+    Body, Bytes, Length, Line, Moment, PastFailure, RecordedError, RecordedHealth, RecordedMessage,
+    Seed, VERSION,
 };
 use crate::ledger::Entry;
 use crate::model::{
-    Action, Attempt, Decision, Error, ErrorKind, Failure, Health, Message, Millis, Partition,
-    Parts, Verdict,
+    Action, Attempt, Decision, Error, ErrorKind, Failure, Health, Message, Millis, Pairs,
+    Partition, Parts, Verdict,
 };
 
 /// The moment of a line without `at`. Any would do that leaves room for a history before it.
@@ -150,7 +150,7 @@ impl RecordedMessage {
             (String::from_utf8_lossy(name).into_owned(), value.map(|value| Bytes(value.to_vec())))
         });
         let mut recorded =
-            Self { headers: Some(HeaderList(headers.collect())), ..Self::naming(message) };
+            Self { headers: Some(Pairs(headers.collect())), ..Self::naming(message) };
         match with_body.then(|| str::from_utf8(message.body())) {
             Some(Ok(text)) => recorded.body = Some(Body::text(text)),
             Some(Err(_)) => recorded.body_base64 = Some(encode(message.body())),

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 pub use self::convert::Input;
 pub use self::expect::{Delays, Expect, Verb};
 pub use self::reader::{BadLine, MAX_LINE, Reader};
-pub use self::values::{Body, Bytes, HeaderList, Length, Moment, Seed};
-use crate::model::ErrorKind;
+pub use self::values::{Body, Bytes, Length, Moment, Seed};
+use crate::model::{ErrorKind, Pairs};
 
 /// The format that this retake writes, and the newest that it reads.
 pub const VERSION: u32 = 1;
@@ -81,7 +81,7 @@ pub struct RecordedMessage {
     #[serde(skip_serializing_if = "is_default")]
     pub key: Option<Bytes>,
     #[serde(skip_serializing_if = "is_default")]
-    pub headers: Option<HeaderList>,
+    pub headers: Option<Pairs<String, Bytes>>,
     #[serde(skip_serializing_if = "is_default")]
     pub body: Option<Body>,
     #[serde(skip_serializing_if = "is_default")]
