@@ -80,7 +80,7 @@ impl Cache {
             Some(file) => file,
             none => none.insert(tempfile::tempfile_in(&self.dir)?),
         };
-        if self.tail.len() >= TAIL {
+        if self.tail.len() >= TAIL.min(self.budget) {
             file.write_all_at(&self.tail, self.end)?;
             self.end += self.tail.len() as u64;
             self.tail.clear();
