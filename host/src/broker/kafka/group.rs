@@ -124,6 +124,9 @@ impl Group {
             let count = *count.or_insert_with(|| count_partitions(member, &partition.source));
             let lease = Lease(self.next_lease.fetch_add(1, Ordering::Relaxed));
             let siblings = count.max(partition.index + 1);
+            // The engine must hear before a restore can begin, yet a host that is stopping answers
+            // at once with a last checkpoint, which the writer must not take for a stale one.
+            let _committing = self.committing.lock();
             self.tell(Event::Assigned { lease, partition: Arc::clone(&partition), siblings });
             let holding = Holding { lease, partition, start: OnceLock::new(), open: true.into() };
             self.change(|holdings| holdings.push(Arc::new(holding)));

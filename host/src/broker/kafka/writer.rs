@@ -84,7 +84,10 @@ impl Writer {
     }
 
     fn add(&mut self, checkpoint: Checkpoint) {
-        if let Some(holding) = self.member.context().find(checkpoint.lease) {
+        let group = self.member.context();
+        // Waits out an assignment that has been announced and not yet noted.
+        drop(group.committing.lock());
+        if let Some(holding) = group.find(checkpoint.lease) {
             let partition = Arc::clone(&holding.partition);
             self.pending.push(Pending { checkpoint, partition, failures: 0, due: Instant::now() });
         }
