@@ -30,6 +30,11 @@ use crate::model::Message;
 pub const HEADER: &str = "retake-entry";
 /// A sweep with no known cause finds the copies that an earlier one could not see.
 const ROUTINE: Duration = Duration::from_secs(300);
+/// A copy that is still unseen when sweeps are this far apart was removed by someone else.
+const GIVE_UP: Duration = Duration::from_secs(60);
+/// A channel passes a quorum queue about 32 acknowledgements at once, and drops the rest if it is
+/// closed before the queue has answered.
+const SETTLE: Duration = Duration::from_millis(250);
 /// Sweeps rest this many times as long as they work.
 const REST: u32 = 5;
 /// How long to wait for a message that another consumer may have taken.
@@ -98,6 +103,8 @@ pub struct Sweeper {
     routine_at: Instant,
     /// The wait after a sweep that could not see everything.
     backoff: Duration,
+    /// Copies that should exist, and that no sweep has seen since.
+    sought: BTreeSet<u64>,
 }
 
 impl Sweeper {
@@ -114,6 +121,7 @@ impl Sweeper {
             not_before: now,
             routine_at: now,
             backoff: BEAT,
+            sought: BTreeSet::new(),
         }
     }
 
@@ -129,7 +137,7 @@ impl Sweeper {
         let known = all.entry(self.source.clone()).or_default();
         let stale = known.repeated || known.seqs.iter().any(|&seq| !held.has_entry(seq));
         if stale || now >= self.routine_at {
-            *known = Known::default();
+            self.sought.append(&mut std::mem::take(known).seqs);
             self.began = now;
             self.reading = Some(tokio::spawn(read(Arc::clone(&self.site), self.source.clone())));
         }
@@ -158,7 +166,14 @@ impl Sweeper {
             Ok(found) => found,
             Err(error) => return debug!(queue = self.source, "cannot sweep: {error:#}"),
         };
-        if complete {
+        // A busy queue can report itself empty, and a reader hides what it holds.
+        for (seq, _) in hauls.iter().flat_map(|haul| &haul.copies) {
+            self.sought.remove(seq);
+        }
+        if self.backoff > GIVE_UP {
+            self.sought.clear();
+        }
+        if complete && self.sought.is_empty() {
             (self.routine_at, self.backoff) = (now + ROUTINE, BEAT);
         }
         // If the ledger was ever deleted, its copies are all that is left of its dead letters.
@@ -179,8 +194,16 @@ impl Sweeper {
                 }
             }
         }
+        let any = !acks.is_empty();
+        if any {
+            // Nothing confirms an acknowledgement, so another sweep looks for what is left.
+            self.routine_at = now;
+        }
         self.removing = Some(tokio::spawn(async move {
             _ = patiently(try_join_all(acks)).await;
+            if any {
+                tokio::time::sleep(SETTLE).await;
+            }
             for Haul { channel, .. } in hauls {
                 _ = patiently(channel.close(200, "OK".into())).await;
             }
