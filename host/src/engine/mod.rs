@@ -101,6 +101,7 @@ impl Engine {
         let Self { shards, shared, .. } = self;
         match event {
             Event::Settled(settled) => self.settled = settled,
+            Event::Silent => self.doubt(),
             Event::Assigned { lease, partition, siblings } => {
                 self.assign(lease, partition, siblings, now);
             }
@@ -189,7 +190,7 @@ impl Engine {
         with(shards, lease, |shard| shard.copied(route, confirmed, now, shared));
     }
 
-    /// The host was frozen, and others may have taken over. Each partition starts no more calls
+    /// The host was frozen or cut off, and others may have taken over. Each partition starts no more calls
     /// until the broker has accepted a checkpoint for it.
     pub fn doubt(&mut self) {
         self.shards.iter_mut().for_each(Shard::doubt);

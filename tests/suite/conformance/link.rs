@@ -65,7 +65,11 @@ impl Peer {
 
     fn event(&mut self) -> Event {
         let mut events = std::iter::repeat_with(|| self.any_event());
-        events.find(|event| !matches!(event, Event::Assigned { .. } | Event::Settled(_))).unwrap()
+        events
+            .find(|event| {
+                !matches!(event, Event::Assigned { .. } | Event::Settled(_) | Event::Silent)
+            })
+            .unwrap()
     }
 
     fn restore(&mut self) -> Vec<Record> {

@@ -11,6 +11,8 @@ use crate::support::{Doubt, Host, Site};
 
 /// Longer than any broker here takes to give a host up and hand its share to another.
 const TAKEOVER: Duration = Duration::from_secs(20);
+/// Longer than the session timeout of either group protocol on the test brokers.
+const SESSION: Duration = Duration::from_secs(8);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
@@ -69,6 +71,11 @@ impl<B: Brokers> Run<B> {
         match fault {
             Fault::Kill => self.kill(host),
             Fault::Zombie => {
+                // A host that has just been restarted has nothing to lose yet.
+                let began = Instant::now();
+                while owned(&self.hosts[host]) == 0 && began.elapsed() < TAKEOVER {
+                    sleep(Duration::from_millis(200));
+                }
                 let takeovers = self.takeovers();
                 self.hosts[host].signal("STOP");
                 self.doubt(&[name], from);
@@ -173,7 +180,10 @@ impl<B: Brokers> Run<B> {
     /// A host that owns nothing, as a new one may, has nothing to be taken over.
     fn await_takeover(&mut self, host: usize, before: usize) {
         let (began, expected) = (Instant::now(), owned(&self.hosts[host]).max(1));
-        while self.takeovers() < before + expected && began.elapsed() < TAKEOVER {
+        // The takeovers that are counted may be an earlier fault's, so a session must pass as well.
+        while (self.takeovers() < before + expected || began.elapsed() < SESSION)
+            && began.elapsed() < TAKEOVER
+        {
             sleep(Duration::from_millis(200));
         }
         sleep(Duration::from_millis(self.random.u64(..1500)));

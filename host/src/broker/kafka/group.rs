@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance, RebalanceProtocol};
@@ -35,6 +35,8 @@ pub(super) struct Group {
     /// Held for a whole commit. Kafka's fence checks the generation, not who owns a partition, so
     /// no partition may be given up between the check that we own it and the commit's end.
     pub committing: Mutex<()>,
+    /// Since when commits have been tried with none succeeding.
+    unanswered: Mutex<Option<Instant>>,
     next_lease: AtomicU64,
     stopped: AtomicBool,
     /// How long a revoke waits for the last checkpoint.
@@ -50,6 +52,7 @@ impl Group {
             changes: AtomicU64::new(0),
             changed: Condvar::new(),
             committing: Mutex::default(),
+            unanswered: Mutex::default(),
             next_lease: AtomicU64::new(1),
             stopped: AtomicBool::new(false),
             patience: drain_timeout + 2 * TIMEOUT,
@@ -63,6 +66,10 @@ impl Group {
         if let Some(events) = self.events.upgrade() {
             let _ = events.blocking_send(event);
         }
+    }
+
+    pub fn unanswered(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.unanswered.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn holdings(&self) -> Vec<Arc<Holding>> {

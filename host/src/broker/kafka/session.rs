@@ -13,10 +13,14 @@ use super::poller::Poller;
 use super::restore::Restorer;
 use super::writer::Writer;
 use super::{Kafka, start};
-use crate::broker::{Link, Request};
+use crate::broker::{Event, Link, Request};
 
 /// How long a stop waits to leave the group. If it cannot, the session's timeout does the same.
 const LEAVE: Duration = Duration::from_secs(5);
+
+/// A host that is cut off may hear of its loss only after its successor has begun, so its calls stop
+/// when a commit has gone unanswered for this long, well within any session timeout.
+const SILENCE: Duration = Duration::from_secs(2);
 
 pub(super) async fn run(kafka: &Kafka, link: Link) -> Result<()> {
     let Link { events, intake, mut requests } = link;
@@ -42,8 +46,15 @@ pub(super) async fn run(kafka: &Kafka, link: Link) -> Result<()> {
     spawn("retake-poll", &ended_in, move || poller.run(&topics))?;
     drop(ended_in);
 
+    let mut watch = tokio::time::interval(SILENCE / 8);
     let outcome = loop {
         tokio::select! {
+            _ = watch.tick() => {
+                let since = *stopper.0.unanswered();
+                if since.is_some_and(|since| since.elapsed() > SILENCE) {
+                    drop(events.send(Event::Silent).await);
+                }
+            }
             request = requests.recv() => match request {
                 Some(Request::Save(batch)) => drop(checkpoints.send(batch)),
                 Some(Request::Flow { lease, open }) => stopper.0.set_flow(lease, open),

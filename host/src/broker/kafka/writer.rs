@@ -111,6 +111,7 @@ impl Writer {
     /// Commits a batch, or puts it back to be sent again just as it is.
     fn save(&mut self, mut batch: Vec<Pending>) -> Result<()> {
         let group = Arc::clone(self.member.context());
+        group.unanswered().get_or_insert_with(Instant::now);
         let committing = group.committing.lock().unwrap_or_else(PoisonError::into_inner);
         // The generation is taken first: whatever is still owned after that was owned in it.
         let generation = self.member.group_metadata().context("the consumer has no group")?;
@@ -125,6 +126,7 @@ impl Writer {
         drop(committing);
 
         let Err(error) = outcome else {
+            *group.unanswered() = None;
             for Checkpoint { lease, last, .. } in
                 batch.into_iter().map(|pending| pending.checkpoint)
             {

@@ -111,3 +111,16 @@ fn an_entry_from_a_newer_release_stops_the_partition() {
     let Some(Notice::Broken { reason, .. }) = rig.notices.last() else { panic!("not reported") };
     assert!(reason.contains("entry/7") && reason.contains("upgrade retake"), "{reason}");
 }
+
+#[test]
+fn a_silent_broker_stops_calls_until_it_saves_a_checkpoint() {
+    let mut rig = Rig::new("a1 a2");
+    let call = rig.calls.remove(0);
+    rig.engine.succeeded(call.id, rig.now);
+    rig.engine.event(Event::Silent, rig.now);
+    let mut effects = crate::engine::Effects::default();
+    rig.engine.poll(rig.now, &mut effects);
+    assert_eq!((effects.calls.len(), effects.checkpoints.len()), (0, 1));
+    rig.tell(|lease| Event::Saved { lease });
+    assert_eq!(rig.running(), "a2");
+}
