@@ -36,7 +36,10 @@ fn endure<B: Brokers>(start: impl FnOnce(usize) -> B) {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut kinds = [Fault::COMMON, B::OWN_FAULTS].concat();
     let (nodes, faults, slice) = match size() {
-        Size::Short => (1, kinds.len(), 600),
+        Size::Short => {
+            kinds.retain(|kind| !B::NOT_IN_SHORT_RUNS.contains(kind));
+            (1, kinds.len(), 600)
+        }
         Size::Long => (1, 200, 5_000),
         Size::Cluster => {
             kinds.extend([Fault::LoseNode; 3]);
