@@ -14,7 +14,7 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use retake::policy::shipped;
+use retake::internals::policy::shipped;
 use retake::{Config, Consumer, Error, Message};
 
 const SPELLS: u64 = 40;

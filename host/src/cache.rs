@@ -13,7 +13,7 @@ use anyhow::Context;
 use bytes::Bytes;
 
 use crate::config::LedgerConfig;
-use crate::engine::{MemoryShelf, Shelf, Ticket};
+use crate::ledger::{MemoryShelf, Shelf, Ticket};
 use crate::observe::{Event, Observer};
 
 /// Marks a ticket whose place is a position in the file.

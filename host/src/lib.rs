@@ -50,36 +50,31 @@
     allow(unused, reason = "shared code that only a left-out part calls")
 )]
 
-#[doc(hidden)]
-pub mod broker;
+mod broker;
 mod cache;
 #[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod cli;
-#[doc(hidden)]
-pub mod config;
+mod cli;
+mod config;
 #[cfg(feature = "cli")]
 mod console;
+mod engine;
+mod foreign;
+mod handler;
 #[doc(hidden)]
-pub mod engine;
-#[doc(hidden)]
-pub mod handler;
-#[doc(hidden)]
-pub mod ledger;
-#[doc(hidden)]
-pub mod model;
+pub mod internals;
+mod ledger;
+mod model;
 #[cfg(test)]
 mod mutate;
-#[doc(hidden)]
-pub mod observe;
-#[doc(hidden)]
-pub mod offline;
-#[doc(hidden)]
-pub mod policy;
+mod observe;
+#[cfg(feature = "cli")]
+mod offline;
+mod policy;
+mod recording;
 mod runtime;
 mod secrets;
-#[doc(hidden)]
-pub mod triage;
+#[cfg(feature = "cli")]
+mod triage;
 
 pub use config::{Config, ConfigError};
 pub use handler::Handler;

@@ -1,5 +1,5 @@
 //! The `retake` binary.
 
 fn main() -> std::process::ExitCode {
-    retake::cli::main()
+    retake::internals::main()
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output::{inert, note};
-use crate::offline::line::BadLine;
 use crate::offline::{Gaps, Inputs, Listener, Subject, total_size};
+use crate::recording::BadLine;
 
 /// Clears itself when it is dropped. Without a `length` it only counts.
 pub fn bar(length: Option<u64>, template: &str) -> ProgressBar {

@@ -7,7 +7,6 @@ mod effects;
 mod history;
 mod settings;
 mod shard;
-mod shelf;
 mod throttle;
 
 #[cfg(test)]
@@ -19,13 +18,12 @@ pub use effects::{
     Call, CallId, Copies, Counts, Effects, Notice, PartitionStats, SourceStats, Stats,
 };
 pub use settings::Settings;
-pub use shelf::{MemoryShelf, Shelf, Ticket};
 
 use self::circuit::Circuit;
 use self::shard::{Orphan, Shard, Share};
 use self::throttle::Throttle;
 use crate::broker::{Event, Intake};
-use crate::ledger::{Lease, Owner};
+use crate::ledger::{Lease, Owner, Shelf};
 use crate::model::{Action, Error, Failure, Millis, Partition, Verdict};
 
 /// Retries, order and checkpoints for every partition that one host owns.

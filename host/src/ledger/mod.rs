@@ -3,6 +3,7 @@
 mod checkpoint;
 mod command;
 mod entry;
+mod shelf;
 mod status;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use checkpoint::{Checkpoint, Lease};
 pub use command::{Command, Order, Target};
 pub use entry::{Death, Entry, History, State, Suspicion};
+pub use shelf::{MemoryShelf, Shelf, Ticket};
 pub use status::{Owner, Status};
 
 /// The first byte of every stored value.

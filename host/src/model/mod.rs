@@ -9,6 +9,7 @@ mod pairs;
 mod pointer;
 mod text;
 pub mod time;
+mod wording;
 
 pub use decision::{Action, Decision, Then, Verdict};
 pub use error::{Details, Error, ErrorKind};
@@ -18,6 +19,7 @@ pub use ordering::{KeySource, Ordering};
 pub use pairs::Pairs;
 pub use text::Text;
 pub use time::Millis;
+pub use wording::mask_variables;
 
 /// The longest start of `text` that fits in `max` bytes and ends on a character boundary.
 pub fn clip(text: &str, max: usize) -> &str {

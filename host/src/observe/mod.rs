@@ -4,6 +4,7 @@ mod depth;
 mod log;
 mod metrics;
 mod policy;
+mod recorder;
 mod reminder;
 #[cfg(test)]
 mod samples;
@@ -19,12 +20,12 @@ pub use metrics::{Latency, Metrics};
 pub use webhook::Webhook;
 
 use self::log::Log;
+use self::recorder::Recorder;
 use self::reminder::Reminder;
 use crate::broker::Finding;
 use crate::config::Config;
 use crate::engine::{Notice, Stats};
 use crate::model::{Error, Failure, Message, Millis, Verdict};
-use crate::offline::record::Recorder;
 use crate::policy::PolicyEvent;
 
 #[derive(Clone, Copy)]

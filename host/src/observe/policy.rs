@@ -4,8 +4,8 @@ use tracing::{debug, error, info, warn};
 
 use super::log::Quota;
 use crate::model::Failure;
-use crate::offline::line::Expect;
 use crate::policy::{LogLevel, PolicyEvent};
+use crate::recording::Expect;
 use crate::secrets::Secrets;
 
 pub(super) struct PolicyLog {

@@ -9,11 +9,10 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use super::input::Chunk;
-use super::line::{BadLine, Expect, Line};
 use super::{Gaps, Inputs, Subject};
-use crate::model::{Action, Decision, Error, Failure, Then};
+use crate::model::{Action, Decision, Error, Failure, Then, mask_variables};
 use crate::policy::Policy;
-use crate::triage::mask_variables;
+use crate::recording::{BadLine, Expect, Line};
 
 /// Past this many groups, new ones leave out the error's text, so that memory stays bounded.
 const MAX_GROUPS: usize = 2_000;

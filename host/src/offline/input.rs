@@ -9,7 +9,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 
-use super::line::{BadLine, MAX_LINE, Reader};
+use crate::recording::{BadLine, MAX_LINE, Reader};
 
 /// Bytes that a thread takes at once.
 const CHUNK: u64 = 256 << 10;

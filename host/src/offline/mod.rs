@@ -1,12 +1,8 @@
-//! Work on recorded failures, with no broker and no handler; and the making of recordings.
+//! Work on recorded failures, with no broker and no handler.
 
 pub mod diff;
-pub mod foreign;
 mod input;
-pub mod line;
 mod markup;
-pub mod record;
-mod scrub;
 pub mod simulate;
 mod subject;
 pub mod test;
@@ -14,5 +10,4 @@ pub mod test;
 mod tests;
 
 pub use input::{Inputs, Listener, total_size};
-pub use scrub::Scrub;
 pub use subject::{Gaps, Subject};

@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::Serialize;
 
-use super::line::Line;
-use super::scrub::HASHED;
 use super::simulate::Options;
 use crate::config::{Config, PolicyConfig, SettingsFile};
 use crate::policy::{Module, Policy, Reads, SettingsError};
+use crate::recording::{HASHED, Line};
 use crate::secrets::MASK;
 
 pub struct Subject {

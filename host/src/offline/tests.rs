@@ -6,12 +6,12 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::diff::{self, Change};
-use super::line::{BadLine, Line, Reader};
 use super::simulate::{self, Options};
 use super::test::{self, Case, Totals};
-use super::{Inputs, Listener, Scrub, Subject};
+use super::{Inputs, Listener, Subject};
 use crate::mutate::fuzz;
 use crate::policy::Policy;
+use crate::recording::{BadLine, Line, Reader, Scrub};
 use crate::secrets::Secrets;
 
 /// Written by the first release. Every later one must read it.

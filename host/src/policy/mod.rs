@@ -30,5 +30,4 @@ pub use live::Live;
 pub use module::{Module, shipped};
 pub use sandbox::{ERROR_CLASS, Policy, Report};
 pub use shape::CONTRACT;
-pub use vet::{Summary, check};
-pub use watch::Reloader;
+pub use vet::check;

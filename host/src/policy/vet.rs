@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{Policy, probes};
 use crate::config::Config;
-use crate::offline::line::{Expect, Reader};
+use crate::recording::{Expect, Reader};
 
 /// Loads the config's policy, and refuses it unless it is fit to run. Also gives the number of
 /// cases that it passed.

@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use crate::broker::Letter;
 use crate::config::{Config, Dialect};
+use crate::foreign;
 use crate::ledger::Entry;
 use crate::model::time::format_moment;
-use crate::offline::foreign;
 
 /// Names this process among a consumer's hosts.
 pub(crate) static INSTANCE: LazyLock<String> = LazyLock::new(|| {

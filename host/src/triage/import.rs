@@ -11,9 +11,9 @@ use sha2::{Digest, Sha256};
 use super::spool::{Spool, Spot};
 use super::{Filter, Scope, Triage, now, siblings};
 use crate::broker::Severity;
+use crate::foreign::{self, Report};
 use crate::ledger::{Command, Entry, Order};
 use crate::model::{Message, Partition};
-use crate::offline::foreign::{self, Report};
 use crate::secrets::Secrets;
 
 /// Bytes of letters in one command, unless a single one is larger.

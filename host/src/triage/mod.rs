@@ -25,8 +25,7 @@ use anyhow::{Result, bail};
 
 pub use apply::{Pacing, Progress, Stop};
 pub use cause::Group;
-pub(crate) use cause::mask as mask_variables;
-pub use control::{Delivery, Purge};
+pub use control::Delivery;
 pub use digest::Digest;
 pub use eject::Ejection;
 pub use filter::{Filter, StatusRange};

@@ -103,7 +103,7 @@ fn masking_hides_what_differs_between_letters_and_keeps_the_rest() {
         ("HttpMessageNotReadableException: größe", "HttpMessageNotReadableException: größe"),
     ] {
         let mut out = String::new();
-        cause::mask(text, Some(b"alice"), &mut out);
+        crate::model::mask_variables(text, Some(b"alice"), &mut out);
         assert_eq!(out, masked);
     }
 }

@@ -3,8 +3,8 @@
 use std::hint::black_box;
 
 use anyhow::{Result, ensure};
-use retake::offline::line::Line;
-use retake::policy::Policy;
+use retake::internals::policy::Policy;
+use retake::internals::recording::Line;
 use serde_json::json;
 use wasmtime::component::{Component, Linker};
 use wasmtime::{Config, Engine, Store};

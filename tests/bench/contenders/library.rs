@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use retake::config::HttpConfig;
-use retake::handler::http::HttpHandler;
+use retake::internals::config::HttpConfig;
+use retake::internals::handler::HttpHandler;
 use retake::{Config, Consumer, Error, Handler, Message, Summary};
 use tokio::sync::{Semaphore, oneshot};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use retake::ledger::{Entry, State};
+use retake::internals::ledger::{Entry, State};
 use retake::{Consumer, Error, Message};
 
 use crate::support::{Kind, Reply, Rig, block_on, wait_until};

@@ -102,7 +102,7 @@ fn our_headers_do_not_pile_up_over_many_redrives(kind: Kind) {
         if round > 0 {
             rig.retake("dlq redrive --all --yes").ok();
         }
-        let copied = |entry: &retake::ledger::Entry| {
+        let copied = |entry: &retake::internals::ledger::Entry| {
             entry.redrives() == round && entry.death().is_some_and(|death| death.copied)
         };
         wait_until(|| rig.ledger().is_ok_and(|entries| entries.iter().any(copied)));

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use retake::Message;
-use retake::broker::{self, Broker, Event, Intake, Letter, Link, Request, Severity};
-use retake::config::Destination;
-use retake::ledger::{Checkpoint, Command, Entry, Key, Lease, Order, Record, State, Target};
-use retake::model::Partition;
+use retake::internals::broker::{self, Broker, Event, Intake, Letter, Link, Request, Severity};
+use retake::internals::config::Destination;
+use retake::internals::ledger::{
+    Checkpoint, Command, Entry, Key, Lease, Order, Record, State, Target,
+};
+use retake::internals::model::Partition;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 

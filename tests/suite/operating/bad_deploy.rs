@@ -5,7 +5,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use retake::model::time::{format_moment, millis};
+use retake::internals::model::time::{format_moment, millis};
 use serde_json::Value;
 
 use super::{json, wait_for_owners};

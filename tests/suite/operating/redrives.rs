@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use retake::ledger::Entry;
+use retake::internals::ledger::Entry;
 
 use super::{json, wait_for_owners};
 use crate::support::load::{Progress, judge, traffic};

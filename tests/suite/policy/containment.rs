@@ -3,9 +3,9 @@
 use std::fs;
 
 use retake::Config;
-use retake::model::{Action, Decision, Then};
-use retake::offline::line::Line;
-use retake::policy::{self, Module, Policy, Reads};
+use retake::internals::model::{Action, Decision, Then};
+use retake::internals::policy::{self, Module, Policy, Reads};
+use retake::internals::recording::Line;
 use serde_json::{Value, json};
 
 use super::{guest, install};

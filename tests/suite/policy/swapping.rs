@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use retake::policy::shipped;
+use retake::internals::policy::shipped;
 
 use super::{guest, install};
 use crate::support::load::{Progress, flaky, judge, traffic};

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use retake::broker::{Event, Intake};
-use retake::ledger::{Checkpoint, Key, Lease, Record};
-use retake::model::{Millis, Partition};
+use retake::internals::broker::{Event, Intake};
+use retake::internals::ledger::{Checkpoint, Key, Lease, Record};
+use retake::internals::model::{Millis, Partition};
 
 use super::checker::facts::{Fact, HostId};
 use super::host::Input;

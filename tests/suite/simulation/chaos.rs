@@ -1,7 +1,7 @@
 //! One seed's story: traffic and faults, a calm spell with the damage in place, then the repair.
 
 use fastrand::Rng;
-use retake::model::{Action, Decision, Error, Failure, Message, Millis, Then, Verdict};
+use retake::internals::model::{Action, Decision, Error, Failure, Message, Millis, Then, Verdict};
 
 use super::checker::facts::{Fact, HostId, Terms};
 use super::host::Input;

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use retake::broker::{Event, Intake};
-use retake::engine::{Call, CallId, Copies, Effects, Engine, Notice, Shelf};
-use retake::ledger::{Key, Lease, Owner};
-use retake::model::{Action, Error, ErrorKind, Millis, Partition};
+use retake::internals::broker::{Event, Intake};
+use retake::internals::engine::{Call, CallId, Copies, Effects, Engine, Notice};
+use retake::internals::ledger::{Key, Lease, Owner, Shelf};
+use retake::internals::model::{Action, Error, ErrorKind, Millis, Partition};
 
 use super::checker::facts::{Deed, Delivery, Fact, HostId, News, Poll, Ruling};
 use super::shelf::SharedShelf;

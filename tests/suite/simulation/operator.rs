@@ -1,8 +1,8 @@
 //! Reads a ledger and sends commands through it, as the command line does.
 
 use bytes::Bytes;
-use retake::ledger::{Command, Entry, Key, Order, Record, Target};
-use retake::model::Ordering;
+use retake::internals::ledger::{Command, Entry, Key, Order, Record, Target};
+use retake::internals::model::Ordering;
 
 use super::checker::facts::{Delivery, Wish};
 use super::witness;

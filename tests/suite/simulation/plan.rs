@@ -1,9 +1,9 @@
 //! The shape of a simulated deployment.
 
 use fastrand::Rng;
-use retake::broker::Pace;
-use retake::engine::Settings;
-use retake::model::{KeySource, Ordering};
+use retake::internals::broker::Pace;
+use retake::internals::engine::Settings;
+use retake::internals::model::{KeySource, Ordering};
 
 use super::checker::facts::Terms;
 

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use retake::model::{Action, Error, Failure, Message, Millis, Then};
+use retake::internals::model::{Action, Error, Failure, Message, Millis, Then};
 
 use super::plan::{Kind, Plan};
 use super::script::{Script, verdict};

@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
-use retake::model::{Error, Failure, Message, Millis};
-use retake::policy::{Module, Policy};
+use retake::internals::model::{Error, Failure, Message, Millis};
+use retake::internals::policy::{Module, Policy};
 
 use super::plan::{Kind, Plan};
 use super::script::Script;

@@ -1,6 +1,6 @@
 //! For stories that are written by hand rather than drawn from a seed.
 
-use retake::model::{Action, Decision, Error, Failure, Message, Millis, Verdict};
+use retake::internals::model::{Action, Decision, Error, Failure, Message, Millis, Verdict};
 
 use super::world::{Cast, World};
 

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
-use retake::engine::{Shelf, Ticket};
+use retake::internals::ledger::{Shelf, Ticket};
 
 #[derive(Clone)]
 pub struct SharedShelf(Arc<Mutex<Contents>>);

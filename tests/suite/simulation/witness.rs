@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use retake::ledger::{Entry, Key, Record, State, Status};
-use retake::model::{KeySource, Message, Millis, Partition, Parts};
+use retake::internals::ledger::{Entry, Key, Record, State, Status};
+use retake::internals::model::{KeySource, Message, Millis, Partition, Parts};
 
 use super::checker::facts::{Change, Death, Delivery, Progress, Row, Sight};
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use retake::ledger::Lease;
-use retake::model::{Error, Failure, Message, Millis, Verdict};
+use retake::internals::ledger::Lease;
+use retake::internals::model::{Error, Failure, Message, Millis, Verdict};
 
 use super::broker::{Grant, Store};
 use super::checker::Checker;

@@ -7,9 +7,9 @@ use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use retake::broker::{self, Broker};
-use retake::ledger::{Entry, Key, Record, State};
-use retake::model::Partition;
+use retake::internals::broker::{self, Broker};
+use retake::internals::ledger::{Entry, Key, Record, State};
+use retake::internals::model::Partition;
 use retake::{Config, Consumer, Handler, Summary};
 use tempfile::TempDir;
 use toml::{Table, Value};

@@ -8,8 +8,7 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 
 use super::wire::{Arrival, Id, Note};
-use crate::engine::{Shelf, Ticket};
-use crate::ledger::{Key, Record};
+use crate::ledger::{Key, Record, Shelf, Ticket};
 
 /// The size at which a page, or a batch of renewals, ends.
 const PAGE_BYTES: usize = 1 << 20;

@@ -19,7 +19,7 @@ use super::connect::{Line, patiently, send, short, start, stored};
 use super::convert::PERSISTENT;
 use super::holdings::Holdings;
 use super::wire::{Arrival, Assembler, Note, Writer};
-use crate::engine::Shelf;
+use crate::ledger::Shelf;
 
 /// How often a seat shows that it is there.
 pub const BEAT: Duration = Duration::from_secs(1);

@@ -8,8 +8,7 @@ use clap::Args;
 use super::filters::Filters;
 use crate::cli::output::{Out, count, note, stdout};
 use crate::cli::progress::bar;
-use crate::offline::Scrub;
-use crate::offline::line::Line;
+use crate::recording::{Line, Scrub};
 use crate::triage::{Filter, Found, Triage};
 
 #[derive(Args)]

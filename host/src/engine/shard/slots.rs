@@ -8,9 +8,9 @@ use slab::Slab;
 use super::Shard;
 use super::lanes::LaneId;
 use super::tally::{Moments, Second};
+use crate::engine::Shared;
 use crate::engine::circuit::Tick;
-use crate::engine::{Shared, Ticket};
-use crate::ledger::Entry;
+use crate::ledger::{Entry, Ticket};
 use crate::model::{Millis, Then};
 
 pub(super) type SlotId = u32;

@@ -7,8 +7,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::broker::{Event, Intake, Pace};
-use crate::engine::{Call, Effects, Engine, MemoryShelf, Notice, Settings};
-use crate::ledger::{Command, Entry, Key, Lease, Order, Owner, Record, State, Status, Target};
+use crate::engine::{Call, Effects, Engine, Notice, Settings};
+use crate::ledger::{
+    Command, Entry, Key, Lease, MemoryShelf, Order, Owner, Record, State, Status, Target,
+};
 use crate::model::{
     Action, Decision, Error, Failure, Message, Millis, Partition, Parts, Then, Verdict,
 };

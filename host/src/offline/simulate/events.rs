@@ -8,8 +8,8 @@ use foldhash::HashMap;
 use super::world::Given;
 use crate::model::{Error, Failure, Message, Millis};
 use crate::offline::input::Chunk;
-use crate::offline::line::{BadLine, Expect, Healthy, Line};
 use crate::offline::{Gaps, Inputs};
+use crate::recording::{BadLine, Expect, Healthy, Line};
 
 /// The most healthy messages that are played. The rest are only counted, and are taken from the
 /// longest stretches without a failure.

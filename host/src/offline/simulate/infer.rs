@@ -8,7 +8,7 @@ use super::events::{Event, Events, Failed, What};
 use super::tally::{Ending, Outcome, Tally};
 use super::world::{Arrival, Backlog, Call, Given, Instant, Outage, Source, Story, World};
 use crate::model::{Error, ErrorKind, Millis, Ordering};
-use crate::offline::line::{Expect, Verb};
+use crate::recording::{Expect, Verb};
 
 /// The rate of arrivals in a pause is taken from the pause and this long on either side of it.
 const RATE_MARGIN: Millis = 60_000;

@@ -16,7 +16,7 @@ mod world;
 use anyhow::Result;
 
 pub use self::html::page;
-pub use self::tally::{Outcome, Recovery};
+pub use self::tally::Outcome;
 use self::world::World;
 use super::{Inputs, Subject};
 use crate::model::time::{format_duration, format_moment};

@@ -11,12 +11,12 @@ use super::handler::{Answer, Progress};
 use super::tally::{Ending, Outcome, Tally};
 use super::world::{Given, Instant, Source, Story, World};
 use crate::broker::{Event, Intake, Pace};
-use crate::engine::{Call, CallId, Effects, Engine, MemoryShelf, Notice, Settings};
-use crate::ledger::Lease;
+use crate::engine::{Call, CallId, Effects, Engine, Notice, Settings};
+use crate::ledger::{Lease, MemoryShelf};
 use crate::model::{Action, Decision, Failure, Message, Millis, Packer, Partition, Parts, Verdict};
 use crate::offline::Subject;
-use crate::offline::line::Verb;
 use crate::policy::Policy;
+use crate::recording::Verb;
 
 /// A message that is set aside waits this long, and the simulation ends before it is due.
 const NEVER: Millis = 1 << 60;

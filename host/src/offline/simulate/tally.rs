@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::model::time::format_duration;
 use crate::model::{Message, Millis, Ordering, Then};
 use crate::offline::Gaps;
-use crate::offline::line::Verb;
+use crate::recording::Verb;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Outcome {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::model::{Error, Health, Message, Millis};
 use crate::offline::Gaps;
-use crate::offline::line::Expect;
+use crate::recording::Expect;
 
 /// A time, and the place in the recording that orders what shares its millisecond.
 pub(super) type Instant = (Millis, usize);

@@ -13,8 +13,8 @@ use serde::Serialize;
 pub use self::junit::Junit;
 use self::runner::Runner;
 pub use self::update::update;
-use super::line::{BadLine, Expect};
 use super::{Gaps, Inputs, Subject};
+use crate::recording::{BadLine, Expect};
 
 /// One line that was checked, or could not be read.
 #[derive(Debug, Clone, PartialEq, Serialize)]

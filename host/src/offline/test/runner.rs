@@ -6,9 +6,9 @@ use super::update::with_expectation;
 use super::{Batch, Case, Fuel, Mode, Problem};
 use crate::model::{Decision, Failure};
 use crate::offline::input::Chunk;
-use crate::offline::line::{Expect, Line};
 use crate::offline::{Gaps, Subject};
 use crate::policy::{ERROR_CLASS, LogLevel, LogLine, Policy, Report};
+use crate::recording::{Expect, Line};
 
 /// A new instance costs as much as dozens of decisions. So past these first lines of a file, one
 /// decision in `SAMPLE` is made again on one.

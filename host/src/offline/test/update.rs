@@ -11,8 +11,8 @@ use tempfile::NamedTempFile;
 
 use super::{Case, Mode, Totals, scan};
 use crate::offline::input::is_stdin;
-use crate::offline::line::Expect;
 use crate::offline::{Inputs, Subject};
+use crate::recording::Expect;
 
 /// Like [`run`](super::run), but a decision that differs becomes the case's `expect`. A fault never
 /// does. Each file is replaced whole or not at all.

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::model::{Action, Then};
-use crate::offline::line::Line;
+use crate::recording::Line;
 
 mod reloading;
 

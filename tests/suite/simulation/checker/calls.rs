@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use retake::ledger::Lease;
-use retake::model::{Action, Millis, Then};
+use retake::internals::ledger::Lease;
+use retake::internals::model::{Action, Millis, Then};
 
 use super::facts::{Death, Delivery, HostId, Poll, Ruling, Sight, Terms};
 use super::tenure::{Item, Line};

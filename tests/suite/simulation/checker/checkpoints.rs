@@ -1,7 +1,7 @@
 //! A checkpoint is its owner's whole state: every unfinished message below the cut is in the
 //! ledger as it stands, and nothing else is.
 
-use retake::ledger::Lease;
+use retake::internals::ledger::Lease;
 
 use super::facts::{Change, Delivery, Row};
 use super::tenure::Tenure;

@@ -1,6 +1,6 @@
 //! Commands take effect in order, once, and on just the messages that the operator meant.
 
-use retake::model::Millis;
+use retake::internals::model::Millis;
 
 use super::facts::{Deed, Delivery, Progress, Wish};
 use super::tenure::{Item, Line, Tenure, Upstream};

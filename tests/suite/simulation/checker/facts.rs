@@ -1,7 +1,7 @@
 //! What the checker is told: everything that crosses the engine's boundary, in plain terms.
 
-use retake::ledger::Lease;
-use retake::model::{Action, Millis, Then};
+use retake::internals::ledger::Lease;
+use retake::internals::model::{Action, Millis, Then};
 
 /// One run of one host. A restart gives a new number.
 pub type HostId = usize;

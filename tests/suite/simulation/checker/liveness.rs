@@ -1,6 +1,6 @@
 //! What must happen: an engine neither spins nor oversleeps, and a key waits only for itself.
 
-use retake::model::Millis;
+use retake::internals::model::Millis;
 
 use super::calls::Host;
 use super::facts::{HostId, Poll};

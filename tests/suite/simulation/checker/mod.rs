@@ -14,8 +14,8 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use retake::ledger::Lease;
-use retake::model::Millis;
+use retake::internals::ledger::Lease;
+use retake::internals::model::Millis;
 
 use self::calls::Host;
 use self::facts::{Deed, Fact, HostId, News, Sight, Terms};

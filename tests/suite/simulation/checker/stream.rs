@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use retake::ledger::Lease;
+use retake::internals::ledger::Lease;
 
 use super::facts::{Change, Delivery, Row};
 use super::{Verdict, require};

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use retake::ledger::Lease;
-use retake::model::{Millis, Then};
+use retake::internals::ledger::Lease;
+use retake::internals::model::{Millis, Then};
 
 use super::facts::{Delivery, HostId, Progress, Row, Sight, Terms, Wish};
 use super::stream::Stream;

@@ -1,7 +1,7 @@
 //! The checker rejects bad histories, each for the right reason.
 
-use retake::ledger::Lease;
-use retake::model::{Action, Then};
+use retake::internals::ledger::Lease;
+use retake::internals::model::{Action, Then};
 
 use super::facts::{Change, Death, Deed, Fact, News, Poll, Progress, Row, Ruling, Sight, Wish};
 use super::{Checker, Rule};

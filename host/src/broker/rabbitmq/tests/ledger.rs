@@ -6,8 +6,7 @@ use bytes::Bytes;
 
 use crate::broker::rabbitmq::holdings::Holdings;
 use crate::broker::rabbitmq::wire::{Arrival, Assembler, Id, Note, Writer};
-use crate::engine::MemoryShelf;
-use crate::ledger::{FormatError, Key};
+use crate::ledger::{FormatError, Key, MemoryShelf};
 
 fn put(key: &str, value: impl Into<Bytes>) -> Note {
     Note::Put { key: key.into(), value: value.into() }

@@ -8,9 +8,9 @@ mod write;
 use std::sync::Arc;
 
 pub use self::write::headers;
-use super::line::{Length, Line, Moment, RecordedError, RecordedMessage, VERSION};
 use crate::ledger::{Death, Entry, History, State};
 use crate::model::{Attempt, Error, Message, Millis, Partition, Parts, Then};
+use crate::recording::{HEADER, Length, Line, Moment, RecordedError, RecordedMessage, VERSION};
 
 /// A header whose name starts with one of these describes a death, and is not the publisher's.
 const PREFIXES: [&str; 23] = [
@@ -141,5 +141,5 @@ fn describes_death(header: &[u8]) -> bool {
 
 /// The line that a host recorded to a topic or queue, if that is what `message` is.
 pub fn recorded_line(message: &Message) -> Option<&[u8]> {
-    message.header(super::record::HEADER).map(|_| message.body())
+    message.header(HEADER).map(|_| message.body())
 }

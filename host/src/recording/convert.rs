@@ -163,7 +163,7 @@ impl RecordedMessage {
         self.body.is_some() || self.body_base64.is_some()
     }
 
-    pub(in crate::offline) fn body(&self) -> Result<Option<Vec<u8>>, String> {
+    pub(crate) fn body(&self) -> Result<Option<Vec<u8>>, String> {
         match (&self.body, &self.body_base64) {
             (Some(_), Some(_)) => Err("give `body` or `body_base64`, not both".into()),
             (_, Some(encoded)) => {

@@ -3,20 +3,23 @@
 mod convert;
 mod expect;
 mod reader;
+mod scrub;
 #[cfg(test)]
 mod tests;
 mod values;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::convert::Input;
-pub use self::expect::{Delays, Expect, Verb};
+pub use self::expect::{Expect, Verb};
 pub use self::reader::{BadLine, MAX_LINE, Reader};
+pub use self::scrub::{HASHED, Scrub};
 pub use self::values::{Body, Bytes, Length, Moment, Seed};
 use crate::model::{ErrorKind, Pairs};
 
 /// The format that this retake writes, and the newest that it reads.
 pub const VERSION: u32 = 1;
+/// Marks a message whose body is a line of a recording.
+pub const HEADER: &str = "retake-recording";
 
 /// Only `error` is required. An unknown field is refused, or a misspelt one would pass any test.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -2,11 +2,11 @@
 
 use sha2::{Digest, Sha256};
 
-use super::line::{Body, Bytes, Line};
+use super::{Body, Bytes, Line};
 use crate::secrets::{self, MASK, Secrets, names_credential};
 
 /// Starts a key that was recorded as its hash.
-pub(super) const HASHED: &str = "sha256:";
+pub const HASHED: &str = "sha256:";
 
 #[derive(Clone, Default)]
 pub struct Scrub {

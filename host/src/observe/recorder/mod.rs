@@ -16,17 +16,15 @@ use anyhow::{Context, Result};
 
 use self::queue::{Queue, Shared};
 use self::writer::Writer;
-use super::Scrub;
+use super::Event;
 use crate::broker::Broker;
 use crate::config::Config;
 use crate::engine::Notice;
 use crate::model::Millis;
-use crate::observe::Event;
 use crate::policy::PolicyEvent;
+use crate::recording::Scrub;
 use crate::secrets::Secrets;
 
-/// Marks a message whose body is a line of a recording.
-pub(super) const HEADER: &str = "retake-recording";
 /// How long a stop waits for the last lines.
 const PATIENCE: Duration = Duration::from_secs(3);
 

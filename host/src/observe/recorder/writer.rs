@@ -8,13 +8,12 @@ use anyhow::{Context, Result};
 use tokio::runtime::Handle;
 use tracing::warn;
 
+use super::file;
 use super::queue::Shared;
-use super::{HEADER, file};
 use crate::broker::{Broker, Letter};
 use crate::config::{Destination, RecordTo};
 use crate::model::{Message, Partition, Parts};
-use crate::offline::Scrub;
-use crate::offline::line::{Line, VERSION};
+use crate::recording::{HEADER, Line, Scrub, VERSION};
 
 /// Lines in one write.
 const BATCH: usize = 1_000;

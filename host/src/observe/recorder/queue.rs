@@ -4,7 +4,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::model::{Action, Failure, Message, Millis, Verdict};
-use crate::offline::line::{Healthy, Length, Line, Shadow};
+use crate::recording::{Healthy, Length, Line, Shadow};
 
 /// Bytes of lines that may wait. As many again may be with the writer.
 pub(super) const BUDGET: usize = 32 << 20;

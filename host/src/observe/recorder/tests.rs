@@ -3,8 +3,7 @@ use std::fs;
 use super::file::append;
 use super::queue::{BUDGET, Queue, Shared};
 use crate::model::{Action, Decision, Verdict};
-use crate::offline::Scrub;
-use crate::offline::line::Line;
+use crate::recording::{Line, Scrub};
 use crate::secrets::Secrets;
 
 fn numbered(lines: std::ops::Range<usize>) -> String {
