@@ -44,6 +44,13 @@ pub enum Order {
     /// Adopts another system's dead letters, each an encoded [`Entry`] that has no place yet.
     Import {
         entries: Vec<Bytes>,
+        /// Even those that a receipt names.
+        again: bool,
+    },
+    /// The owner's own note of the [identities](Entry::identity) that imports have adopted. It
+    /// asks for nothing and is never removed, since a resolved letter leaves no other trace.
+    Receipt {
+        identities: Vec<u128>,
     },
 }
 

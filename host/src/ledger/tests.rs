@@ -50,7 +50,7 @@ fn entries() -> [Entry; 3] {
     [dead_entry(), Entry { state: State::Waiting { due: 9 }, ..parked.clone() }, parked]
 }
 
-fn commands() -> [Command; 8] {
+fn commands() -> [Command; 9] {
     let targets = vec![Target { seq: 1300, redrives: 1 }];
     let orders = [
         Order::Redrive { targets: targets.clone(), body: Some("fixed".into()) },
@@ -60,7 +60,8 @@ fn commands() -> [Command; 8] {
         Order::RetryNow { seqs: Some(vec![1, 300]) },
         Order::Purge { seqs: vec![1, 300] },
         Order::Eject { through: 300 },
-        Order::Import { entries: vec![entries()[2].encode()] },
+        Order::Import { entries: vec![entries()[2].encode()], again: true },
+        Order::Receipt { identities: vec![1, 300] },
     ];
     orders.map(|order| Command { at: 1_700_000_000_000, order })
 }

@@ -31,16 +31,19 @@ pub struct Import {
     pub letters: usize,
     /// Open in the ledger already, or in the destination twice.
     pub known: usize,
+    /// Since redriven or discarded: adopted before, or this consumer's own.
+    pub resolved: usize,
     /// Counts of the letters that came from a topic or queue that this consumer does not read.
     pub strangers: BTreeMap<String, usize>,
     /// Counts of the letters that failed in another consumer group, which may share the source.
     pub other_groups: BTreeMap<String, usize>,
-    /// The `skip` of the next part, if the limit has left letters out.
-    pub next: Option<BTreeMap<u32, u64>>,
+    /// Left for a later import by the filter's limit.
+    pub remaining: usize,
     /// Counts of `letters` by the system whose headers they have.
     pub systems: BTreeMap<&'static str, usize>,
     /// Whether every ledger has a host to take them up.
     pub running: bool,
+    again: bool,
     scope: Scope,
     /// For each partition of the scope, in the destination's order.
     spots: Vec<Vec<Spot>>,
@@ -89,25 +92,26 @@ impl Triage {
     }
 
     /// Each letter goes to the source that its headers name, or else to the only one; with `into`,
-    /// all go there. `groups` are consumer groups whose letters count as this one's. `skip` has the
-    /// offset to go on from in each partition of `from`: once resolved, an earlier part's letters
-    /// leave no trace in a ledger.
+    /// all go there. `groups` are consumer groups whose letters count as this one's. With `again`,
+    /// letters that have been resolved are adopted too.
     pub async fn plan_import(
         &self,
         from: &str,
         into: Option<&str>,
         groups: &[String],
-        skip: &BTreeMap<u32, u64>,
+        again: bool,
         filter: &Filter,
     ) -> Result<Import> {
         let scope = self.scope(into).await?;
-        let (mut seen, mut held, running) = self.holdings(&scope).await?;
+        let Holdings { mut open, adopted, mut sizes, running } = self.holdings(&scope).await?;
         let mut plan = Import {
             letters: 0,
             known: 0,
             strangers: BTreeMap::new(),
             other_groups: BTreeMap::new(),
-            next: None,
+            resolved: 0,
+            remaining: 0,
+            again,
             systems: BTreeMap::new(),
             running,
             spots: vec![Vec::new(); scope.len()],
@@ -117,7 +121,7 @@ impl Triage {
         let (sources, mut alike) = (&self.config.source.names, HashMap::default());
         let only = into.or(sources.first().filter(|_| sources.len() == 1).map(String::as_str));
         let capacity = self.broker.pace().ledger_capacity.min(self.config.ledger.max_entries);
-        let mut reached = skip.clone();
+        let is_own_route = self.keeps_copies_in(from);
         self.browse(from, filter, |found| {
             let Found::Letter(letter, report) = found else {
                 bail!("{from} holds a recording, not dead letters");
@@ -138,21 +142,21 @@ impl Triage {
             let dated = Report { failed_at: report.failed_at.or(Some(now())), ..report.clone() };
             let entry = dated.entry(letter, &plan.scope[at], id.as_deref());
             let entry = Entry { siblings: count, ..entry };
-            let is_new = seen.insert(entry.identity());
-            if skip.get(&letter.partition()).is_some_and(|&from| letter.offset() < from) {
-                return Ok(());
-            }
-            if !is_new {
+            let identity = entry.identity();
+            let is_own = letter.header("retake-consumer") == Some(self.config.name.as_bytes());
+            if !open.insert(identity) {
                 plan.known += 1;
+            } else if !again && (adopted.contains(&identity) || (is_own && is_own_route)) {
+                plan.resolved += 1;
             } else if filter.limit.is_some_and(|limit| plan.letters >= limit) {
-                plan.next.get_or_insert_with(|| reached.clone());
+                plan.remaining += 1;
             } else {
-                held[at] += 1;
+                sizes[at] += 1;
                 // A full ledger would stop live traffic.
                 ensure!(
-                    held[at] <= capacity / 2,
+                    sizes[at] <= capacity / 2,
                     "that would fill over half the ledger of {}, which holds {capacity} entries: \
-                     there is room for --limit {}, which prints the --skip that the next part needs",
+                     there is room for --limit {}; resolve those, then import the next part",
                     plan.scope[at],
                     plan.letters
                 );
@@ -160,14 +164,14 @@ impl Triage {
                 *plan.systems.entry(report.system.unwrap_or("no known system")).or_default() += 1;
                 plan.spots[at].push(plan.spool.put(&entry.encode())?);
             }
-            reached.insert(letter.partition(), letter.offset() + 1);
             Ok(())
         })
         .await?;
         Ok(plan)
     }
 
-    /// Each command is durable or was never sent, and sending a letter again adopts it once.
+    /// Each command is durable or was never sent. The owner checks its receipts too, so a plan
+    /// that has gone stale adopts nothing twice.
     pub async fn import(&self, mut plan: Import, mut sent: impl FnMut(usize)) -> Result<()> {
         // Dead letters are often adopted before the first run, which would create the ledgers.
         let findings = self.broker.prepare(true).await?;
@@ -183,7 +187,8 @@ impl Triage {
                 let fits = |next: &Spot| bytes + next.length <= COMMAND_BYTES;
                 if entries.len() == Command::MAX_TARGETS || !spots.peek().is_some_and(fits) {
                     let count = entries.len();
-                    let order = Order::Import { entries: std::mem::take(&mut entries) };
+                    let order =
+                        Order::Import { entries: std::mem::take(&mut entries), again: plan.again };
                     self.send(partition, vec![order]).await?;
                     sent(count);
                     bytes = 0;
@@ -193,24 +198,45 @@ impl Triage {
         Ok(())
     }
 
-    /// The identities of what the ledgers hold or are about to, how many each has, and whether each
-    /// has an owner.
-    async fn holdings(&self, scope: &Scope) -> Result<(HashSet<u128>, Vec<usize>, bool)> {
+    /// Whether this consumer's letters in `place` are mere copies of what its ledgers have held.
+    fn keeps_copies_in(&self, place: &str) -> bool {
+        let config = &self.config;
+        let defaults = config.source.names.iter().map(|source| config.route(source, None));
+        let mut routes = defaults.chain(config.routes.values().cloned());
+        routes.any(|route| !route.handoff && route.to.name().is_some_and(|name| name == place))
+    }
+
+    async fn holdings(&self, scope: &Scope) -> Result<Holdings> {
         let ledgers = self.survey(scope, |entry| Ok(Some(entry.identity()))).await?;
-        let (mut seen, mut held) = (HashSet::default(), Vec::new());
+        let running = ledgers.iter().all(|ledger| ledger.owner().is_some());
+        let mut all = Holdings { running, ..Holdings::default() };
         for ledger in &ledgers {
-            let before = seen.len();
-            seen.extend(ledger.picked().map(|(_, identity)| *identity));
+            let before = all.open.len();
+            all.open.extend(ledger.picked().map(|(_, identity)| *identity));
             for (_, command) in &ledger.commands {
-                let Order::Import { entries } = &command.order else { continue };
+                let Order::Import { entries, .. } = &command.order else { continue };
                 for entry in entries {
-                    seen.insert(Entry::decode(&ledger.partition, entry)?.identity());
+                    all.open.insert(Entry::decode(&ledger.partition, entry)?.identity());
                 }
             }
-            held.push(seen.len() - before);
+            all.sizes.push(all.open.len() - before);
+            all.adopted.extend(ledger.receipts.values().flatten());
         }
-        Ok((seen, held, ledgers.iter().all(|ledger| ledger.owner().is_some())))
+        Ok(all)
     }
+}
+
+/// What some ledgers know, as identities.
+#[derive(Default)]
+struct Holdings {
+    /// What they hold, or are about to.
+    open: HashSet<u128>,
+    /// What any import has adopted.
+    adopted: HashSet<u128>,
+    /// How many of `open` each has.
+    sizes: Vec<usize>,
+    /// Whether each has an owner.
+    running: bool,
 }
 
 /// What follows the source in an adopted letter's id; `None` for the original's own place.

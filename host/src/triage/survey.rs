@@ -20,6 +20,8 @@ pub(super) struct Ledger<T> {
     pub rows: Vec<Row<T>>,
     /// Those that no owner has carried out yet, oldest first.
     pub commands: Vec<(u64, Command)>,
+    /// What imports have adopted, by the receipt's id.
+    pub receipts: HashMap<u64, Vec<u128>>,
     pub status: Status,
     /// The length of `rows` at which replaced ones are next dropped.
     tidy_at: usize,
@@ -130,8 +132,8 @@ impl<T> Row<T> {
 
 impl<T> Ledger<T> {
     fn new(partition: &Arc<Partition>) -> Self {
-        let (rows, commands, status) = Default::default();
-        Self { partition: Arc::clone(partition), rows, commands, status, tidy_at: 0 }
+        let (rows, commands, receipts, status) = Default::default();
+        Self { partition: Arc::clone(partition), rows, commands, receipts, status, tidy_at: 0 }
     }
 
     pub fn row(&self, seq: u64) -> Option<&Row<T>> {
@@ -202,7 +204,11 @@ impl<T> Ledger<T> {
                     rows.retain(|row| row.seq > *through);
                     continue;
                 }
-                Order::Pause | Order::Resume | Order::RetryNow { .. } | Order::Import { .. } => {
+                Order::Pause
+                | Order::Resume
+                | Order::RetryNow { .. }
+                | Order::Import { .. }
+                | Order::Receipt { .. } => {
                     continue;
                 }
             };
@@ -246,7 +252,12 @@ impl Triage {
                 (Key::Command(id), value) => {
                     ledger.commands.retain(|(other, _)| *other != id);
                     let command = value.map(|value| Command::decode(&value)).transpose();
-                    ledger.commands.extend(command.with_context(place)?.map(|found| (id, found)));
+                    match command.with_context(place)? {
+                        Some(Command { order: Order::Receipt { identities }, .. }) => {
+                            ledger.receipts.insert(id, identities);
+                        }
+                        command => ledger.commands.extend(command.map(|found| (id, found))),
+                    }
                 }
                 (Key::Status, value) => {
                     let status = value.map(|value| Status::decode(&value)).transpose();

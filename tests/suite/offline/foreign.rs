@@ -14,7 +14,7 @@ use crate::support::{Kind, Reply, Rig, Site, block_on, msgs, repository, wait_fo
 
 on_brokers!(
     imported_letters_park_no_key_and_are_redriven_in_order,
-    an_import_goes_on_in_parts_and_only_for_its_group
+    an_import_adopts_a_letter_once_and_only_for_its_group
 );
 
 /// The letters are another consumer's, with Kafka Connect's headers beside retake's own.
@@ -59,7 +59,7 @@ fn imported_letters_park_no_key_and_are_redriven_in_order(kind: Kind) {
     assert_eq!(rig.site.read(&theirs).len(), 3);
 }
 
-fn an_import_goes_on_in_parts_and_only_for_its_group(kind: Kind) {
+fn an_import_adopts_a_letter_once_and_only_for_its_group(kind: Kind) {
     let rig = Rig::new(kind);
     let theirs = rig.add_route("default");
     rig.configure("routes.default.handoff = true\npolicy.settings.then = 'continue'");
@@ -71,18 +71,44 @@ fn an_import_goes_on_in_parts_and_only_for_its_group(kind: Kind) {
         wait_for(3, || rig.site.read(&theirs).len());
         json_lines(&rig.retake(&format!("dlq import --from {theirs} --yes --json {more}")).ok())
     };
-    let next = column(&import("--limit 2"), "/next_skip");
+    let counts = |more: &str| {
+        let line = import(more);
+        ["/imported", "/resolved", "/remaining"].map(|name| column(&line, name)).join(" ")
+    };
+    assert_eq!(counts("--limit 2"), "2 0 1");
     rig.drain();
     rig.retake("dlq redrive --all --force --yes").ok();
     rig.drain();
-    assert_eq!(column(&import(&format!("--limit 2 --skip {next}")), "/imported"), "1");
+    assert_eq!(counts("--limit 2"), "1 2 0");
     rig.drain();
     assert_eq!(rig.held(), "A3:dead");
+    rig.retake("dlq discard --all --yes").ok();
+    rig.drain();
+    assert_eq!(counts(""), "0 3 0");
+    assert_eq!(json_lines(&rig.retake("status --json").ok())[0]["queued_commands"], 0);
+    assert_eq!(counts("--again --limit 1"), "1 0 2");
+    rig.drain();
+    assert_eq!(rig.held(), "A1:dead");
+    assert_eq!(rig.service.story("A"), "A1! A2! A3! A1 A2");
 
     rig.configure(&format!("name = '{}-2'", rig.name));
     let counts = import("--dry-run").remove(0);
     assert!(counts["imported"] == 0 && counts["other_groups"][&rig.name] == 3, "{counts}");
     assert_eq!(column(&import(&format!("--dry-run --group {}", rig.name)), "/imported"), "3");
+}
+
+#[test]
+fn the_copy_of_a_redriven_letter_is_not_imported() {
+    let rig = Rig::new(Kind::Local);
+    let ours = rig.add_route("default");
+    rig.service.fail("A1", 422);
+    rig.produce("A1");
+    rig.drain();
+    rig.service.heal();
+    rig.retake("dlq redrive --all --yes").ok();
+    rig.drain();
+    let counts = json_lines(&rig.retake(&format!("dlq import --from {ours} --yes --json")).ok());
+    assert_eq!(["/imported", "/resolved"].map(|name| column(&counts, name)), ["0", "1"]);
 }
 
 #[test]

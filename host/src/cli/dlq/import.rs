@@ -25,9 +25,9 @@ pub struct Import {
     /// Also adopt the letters that failed in this consumer group; may be repeated
     #[arg(long, value_name = "NAME")]
     group: Vec<String>,
-    /// Pass over the letters before these places, which an import with --limit prints
-    #[arg(long, value_name = "PARTITION:OFFSET", value_delimiter = ',', value_parser = place)]
-    skip: Vec<(u32, u64)>,
+    /// Also adopt letters that have been redriven or discarded. The handler may see them twice
+    #[arg(long)]
+    again: bool,
     /// Print the counts as one line of JSON
     #[arg(long)]
     json: bool,
@@ -40,29 +40,19 @@ pub struct Import {
 impl Import {
     pub async fn run(self, triage: Triage) -> Result<()> {
         let filter = self.filters.into_filter()?;
-        let (into, skip) = (self.into.as_deref(), BTreeMap::from_iter(self.skip));
-        let plan = triage.plan_import(&self.from, into, &self.group, &skip, &filter).await?;
-        let next = plan.next.as_ref().map(|places| {
-            let each = places.iter().map(|(partition, offset)| format!("{partition}:{offset}"));
-            each.collect::<Vec<_>>().join(",")
-        });
+        let into = self.into.as_deref();
+        let plan = triage.plan_import(&self.from, into, &self.group, self.again, &filter).await?;
         describe(&plan, &self.from);
         let (letters, running, dry_run) = (plan.letters, plan.running, self.confirm.dry_run);
         let counts = json!({
-            "imported": letters, "known": plan.known, "other_sources": plan.strangers,
-            "other_groups": plan.other_groups, "next_skip": next, "dry_run": dry_run,
+            "imported": letters, "known": plan.known, "resolved": plan.resolved,
+            "remaining": plan.remaining, "other_sources": plan.strangers,
+            "other_groups": plan.other_groups, "dry_run": dry_run,
         });
         if letters > 0 && !dry_run {
-            note("a letter that was imported before and has since been redriven is adopted again");
             self.confirm.ask(&format!("Import {}?", count(letters, "dead letter")))?;
             let bar = bar(Some(letters as u64), "{pos} of {len}");
             triage.import(plan, |sent| bar.inc(sent as u64)).await?;
-        }
-        if let Some(next) = next.filter(|_| letters > 0 && !dry_run) {
-            note(format!(
-                "more remain: for the next part, run this command with --skip {next}, or these \
-                 letters are adopted again once they are resolved"
-            ));
         }
 
         let (mut out, letters) = (stdout(), count(letters, "dead letter"));
@@ -78,13 +68,6 @@ impl Import {
     }
 }
 
-fn place(text: &str) -> Result<(u32, u64), &'static str> {
-    let parts = text.split_once(':');
-    let place =
-        parts.and_then(|(partition, offset)| partition.parse().ok().zip(offset.parse().ok()));
-    place.ok_or("expected a partition and an offset, as 0:120")
-}
-
 fn describe(plan: &triage::Import, from: &str) {
     if plan.letters > 0 {
         let letters = count(plan.letters, "dead letter");
@@ -92,6 +75,15 @@ fn describe(plan: &triage::Import, from: &str) {
     }
     if plan.known > 0 {
         note(format!("left out, as already open here or listed twice: {}", plan.known));
+    }
+    if plan.resolved > 0 {
+        note(format!(
+            "left out, as already redriven or discarded (see --again): {}",
+            plan.resolved
+        ));
+    }
+    if plan.remaining > 0 {
+        note(format!("left for the next import by --limit: {}", plan.remaining));
     }
     if !plan.other_groups.is_empty() {
         let groups = listed(&plan.other_groups);

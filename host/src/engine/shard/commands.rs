@@ -20,7 +20,7 @@ impl Shard {
             && (self.awaited.is_empty() || self.awaited.iter().any(|&slot| !self.is_running(slot)))
             && let Some((id, command)) = self.commands.pop_front()
         {
-            if !self.carry_out(&command.order, now, circuit, shared) {
+            if !self.carry_out(id, &command.order, now, circuit, shared) {
                 self.commands.push_front((id, command));
             } else if self.broken.is_none() {
                 // A shard that broke down midway leaves the command to its next owner.
@@ -32,6 +32,7 @@ impl Shard {
     /// Says whether the order is complete.
     fn carry_out(
         &mut self,
+        id: u64,
         order: &Order,
         now: Millis,
         circuit: &mut Circuit,
@@ -52,10 +53,11 @@ impl Shard {
                 });
                 shared.notices.push(Notice::Discarded { partition, count });
             }
-            Order::Import { entries } => {
-                let count = self.adopt(entries, shared);
+            Order::Import { entries, again } => {
+                let count = self.adopt(id, entries, *again, now, shared);
                 shared.notices.push(Notice::Imported { partition, count });
             }
+            Order::Receipt { .. } => {}
             Order::Pause => self.set_paused(true, now, shared),
             Order::Resume => self.set_paused(false, now, shared),
             Order::RetryNow { seqs: None } => {

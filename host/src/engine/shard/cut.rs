@@ -39,7 +39,8 @@ pub(super) struct Cut {
     passed: Vec<SlotRef>,
 
     dirty: Vec<SlotRef>,
-    removed: Vec<Key>,
+    /// Written after the entries, in this order.
+    trailing: Vec<Record>,
     unsaved: usize,
     admitted: usize,
     touched: bool,
@@ -91,8 +92,12 @@ impl Cut {
     }
 
     pub fn remove(&mut self, key: Key) {
-        self.removed.push(key);
-        self.unsaved += 4 * SMALL_CHANGE;
+        self.append(Record { key, value: None });
+    }
+
+    pub fn append(&mut self, record: Record) {
+        self.unsaved += 4 * SMALL_CHANGE + record.value.as_ref().map_or(0, |value| value.len());
+        self.trailing.push(record);
         self.touched = true;
     }
 
@@ -258,7 +263,7 @@ impl Shard {
         let mut dirty = std::mem::take(&mut self.cut.dirty);
         dirty.retain(|&slot| self.slots.holds(slot));
         dirty.sort_unstable();
-        let mut records = Vec::with_capacity(dirty.len() + self.cut.removed.len());
+        let mut records = Vec::with_capacity(dirty.len() + self.cut.trailing.len());
         let mut deaths = Vec::new();
         for slot_ref @ SlotRef { seq, id } in dirty {
             self.slots[id].dirty = false;
@@ -273,7 +278,7 @@ impl Shard {
         }
         // A pause is stored before its command is removed.
         records.extend(status);
-        records.extend(self.cut.removed.drain(..).map(|key| Record { key, value: None }));
+        records.append(&mut self.cut.trailing);
         (records, deaths)
     }
 

@@ -23,6 +23,7 @@ use std::sync::Arc;
 pub(super) use self::intake::Share;
 pub(super) use self::ready::Pick;
 
+use self::adopt::Adopted;
 use self::cut::Cut;
 use self::intake::Inflow;
 use self::lanes::{LaneId, Lanes};
@@ -58,8 +59,7 @@ pub(super) struct Shard {
     /// Lanes that wait for an orphan.
     locks: Vec<(CallId, LaneId)>,
     dead: Dead,
-    /// Imported letters by their identity. The slot of one that has finished is stale.
-    adopted: foldhash::HashMap<u128, SlotRef>,
+    adopted: Adopted,
     /// Dead letters with `then = halt`, redriven or not.
     halting: Vec<SlotId>,
 
@@ -98,7 +98,7 @@ impl Shard {
             running: 0,
             locks: Vec::new(),
             dead: Dead::default(),
-            adopted: foldhash::HashMap::default(),
+            adopted: Adopted::default(),
             halting: Vec::new(),
             cut: Cut::default(),
             commands: VecDeque::new(),

@@ -11,7 +11,9 @@ use super::slots::{Place, Slot, SlotId, Step};
 use super::tally::Second;
 use super::{Orphan, Shard};
 use crate::engine::{Notice, Shared};
-use crate::ledger::{Command, Death, Entry, FormatError, Key, Record, State, Status, Suspicion};
+use crate::ledger::{
+    Command, Death, Entry, FormatError, Key, Order, Record, State, Status, Suspicion,
+};
 use crate::model::Millis;
 
 /// The live records so far. Entries are already on the shelf, and in no lane's line yet.
@@ -42,8 +44,14 @@ impl Shard {
         // The command that was waiting for calls may be this one, and lose its place.
         self.awaited.clear();
         self.commands.retain(|(other, _)| *other != id);
-        if let Some(value) = value {
-            self.commands.push_back((id, Command::decode(&value)?));
+        match value.map(|value| Command::decode(&value)).transpose()? {
+            Some(Command { order: Order::Receipt { identities }, .. }) => {
+                // Later on, it is only this lease's own write.
+                if self.restoring.is_some() {
+                    self.adopted.restore(id, identities);
+                }
+            }
+            command => self.commands.extend(command.map(|command| (id, command))),
         }
         Ok(())
     }
@@ -99,7 +107,7 @@ impl Shard {
         });
         self.slots.store(id, Second::origin(&entry));
         if entry.death().is_some_and(Death::is_imported) {
-            self.adopted.insert(entry.identity(), self.slots.reference(id));
+            self.adopted.open.insert(entry.identity(), self.slots.reference(id));
         }
         restoring.entries.insert(seq, id);
         restoring.deaths.extend(entry.death().map(|death| (seq, death.at)));

@@ -3,6 +3,7 @@
 mod checkpoints;
 mod dead_letters;
 mod figures;
+mod imports;
 mod operators;
 mod pauses;
 mod rig;

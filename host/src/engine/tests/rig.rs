@@ -44,7 +44,7 @@ pub struct Rig {
     partition: Arc<Partition>,
     lease: Lease,
     source: Vec<Message>,
-    ledger: BTreeMap<Key, Bytes>,
+    pub ledger: BTreeMap<Key, Bytes>,
     wake: Option<Millis>,
 }
 
