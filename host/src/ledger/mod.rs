@@ -3,6 +3,7 @@
 mod checkpoint;
 mod command;
 mod entry;
+mod glance;
 mod shelf;
 mod status;
 #[cfg(test)]
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use checkpoint::{Checkpoint, Lease};
 pub use command::{Command, Order, Target};
 pub use entry::{Death, Entry, History, State, Suspicion};
+pub use glance::{Glance, StateRef};
 pub use shelf::{MemoryShelf, Shelf, Ticket};
 pub use status::{Owner, Status};
 

@@ -99,6 +99,32 @@ fn format_1_reads_as_it_was_written() {
     assert_eq!(keys, [Key::Entry(7), Key::Command(8), Key::Status]);
 }
 
+fn assert_glance_agrees(entry: &Entry) {
+    let value = entry.encode();
+    let glance = Glance::decode(entry.message.origin(), &value).unwrap();
+    assert_eq!(
+        (glance.seq, glance.siblings, glance.redrives, &glance.message),
+        (entry.seq, entry.siblings, entry.redrives(), &entry.message)
+    );
+    assert_eq!(
+        glance.death().map(|it| (it.at, it.class, it.policy, it.route, it.then)),
+        entry.death().map(|it| (it.at, &*it.class, &*it.policy, it.route.as_deref(), it.then))
+    );
+    let error = entry.last_failure().map(|failure| &failure.error);
+    assert_eq!(
+        glance.error.map(|it| (it.kind, it.status, it.type_name, it.message)),
+        error.map(|it| (it.kind, it.status, &*it.type_name, &*it.message))
+    );
+}
+
+#[test]
+fn a_glance_reads_what_an_entry_wrote() {
+    let mut twice = dead_entry();
+    let later = Attempt { at: 9, number: 6, error: Error::from("later") };
+    twice.history.as_mut().unwrap().failures.push(later);
+    entries().iter().chain([&twice]).for_each(assert_glance_agrees);
+}
+
 #[test]
 fn a_newer_format_is_told_from_damage() {
     let mut value = samples("status")[0].to_vec();
@@ -116,6 +142,7 @@ fn fuzz_a_damaged_record_is_refused_or_wholly_usable() {
         let value = Bytes::from(mutator.mutate(sample));
         if let Ok(entry) = Entry::decode(&partition, &value) {
             assert_eq!(Entry::version_of(&value), Ok(entry.version));
+            assert_glance_agrees(&entry);
             let edited = entry.message.with_body(entry.message.body());
             assert!(edited.headers().eq(entry.message.headers()) && !edited.id().is_empty());
             assert_eq!(Entry::decode(&partition, &entry.encode()), Ok(entry));

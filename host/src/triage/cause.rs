@@ -7,17 +7,17 @@ use foldhash::HashMap;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::survey::{Row, oldest};
+use super::survey::{Ledger, Row, oldest};
 use super::view::Moment;
 use super::{Filter, Triage};
-use crate::ledger::Entry;
+use crate::ledger::Glance;
 use crate::model::{ErrorKind, mask_variables};
 
 /// Past this many causes, the text of new ones is left out, so that memory stays bounded.
 const MAX_CAUSES: usize = 10_000;
 
 /// What the dead letters of one group have in common.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Cause {
     pub source: String,
     pub class: String,
@@ -45,29 +45,40 @@ pub struct Group {
 }
 
 impl Cause {
-    pub(super) fn of(entry: &Entry) -> Self {
-        let mut cause = Self::default();
-        cause.read(entry);
-        cause
-    }
-
-    /// Reuses the buffers, as this runs for every letter.
-    fn read(&mut self, entry: &Entry) {
-        let error = entry.last_failure().map(|failure| &failure.error);
-        entry.message.source().clone_into(&mut self.source);
-        entry.death().map_or("", |death| &death.class).clone_into(&mut self.class);
-        (self.kind, self.status) = error.map(|e| (e.kind, e.status)).unwrap_or_default();
-        error.map_or("", |error| &error.type_name).clone_into(&mut self.type_name);
-        mask_variables(
-            error.map_or("", |error| &error.message),
-            entry.message.key(),
-            &mut self.error,
-        );
+    pub(super) fn of(entry: &Glance<'_>) -> Self {
+        Parts::of(entry, &mut String::new()).to_cause()
     }
 
     pub(super) fn id(&self) -> String {
         let encoded = postcard::to_stdvec(self).expect("plain data always encodes");
         Sha256::digest(encoded)[..4].iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+}
+
+/// A [`Cause`], borrowed.
+#[derive(Hash)]
+struct Parts<'a> {
+    source: &'a str,
+    class: &'a str,
+    kind: ErrorKind,
+    status: Option<u16>,
+    type_name: &'a str,
+    error: &'a str,
+}
+
+impl<'a> Parts<'a> {
+    fn of(entry: &'a Glance<'_>, masked: &'a mut String) -> Self {
+        let error = entry.error.as_ref().map(|it| (it.kind, it.status, it.type_name, it.message));
+        let (kind, status, type_name, text) = error.unwrap_or_default();
+        mask_variables(text, entry.message.key(), masked);
+        let class = entry.death().map_or("", |death| death.class);
+        Self { source: entry.message.source(), class, kind, status, type_name, error: masked }
+    }
+
+    fn to_cause(&self) -> Cause {
+        let [source, class, type_name, error] =
+            [self.source, self.class, self.type_name, self.error].map(str::to_owned);
+        Cause { source, class, kind: self.kind, status: self.status, type_name, error }
     }
 }
 
@@ -78,19 +89,18 @@ pub(super) struct Causes {
     /// By a 64-bit hash, since comparing the texts took a sixth of the time.
     numbers: HashMap<u64, u32>,
     hasher: foldhash::quality::RandomState,
-    scratch: Cause,
+    masked: String,
 }
 
 impl Causes {
-    pub fn number(&mut self, entry: &Entry) -> u32 {
-        let Self { all, numbers, hasher, scratch } = self;
-        scratch.read(entry);
-        if all.len() >= MAX_CAUSES && !numbers.contains_key(&hasher.hash_one(&*scratch)) {
-            scratch.type_name.clear();
-            "(too many different errors to list)".clone_into(&mut scratch.error);
+    pub fn number(&mut self, entry: &Glance<'_>) -> u32 {
+        let Self { all, numbers, hasher, masked } = self;
+        let mut parts = Parts::of(entry, masked);
+        if all.len() >= MAX_CAUSES && !numbers.contains_key(&hasher.hash_one(&parts)) {
+            (parts.type_name, parts.error) = ("", "(too many different errors to list)");
         }
-        *numbers.entry(hasher.hash_one(&*scratch)).or_insert_with(|| {
-            all.push(scratch.clone());
+        *numbers.entry(hasher.hash_one(&parts)).or_insert_with(|| {
+            all.push(parts.to_cause());
             all.len() as u32 - 1
         })
     }
@@ -125,8 +135,12 @@ impl Triage {
     /// The matching dead letters by cause, the most common first.
     pub async fn stats(&self, filter: &Filter) -> Result<Vec<Group>> {
         let (scope, mut causes) = (self.scope(filter.source.as_deref()).await?, Causes::default());
-        let pick = |entry: &Entry| Ok(filter.matches(entry).then(|| causes.number(entry)));
+        let pick = |entry: &Glance<'_>| Ok(filter.matches(entry).then(|| causes.number(entry)));
         let ledgers = self.survey(&scope, pick).await?;
+        if filter.limit.is_none() {
+            let letters = ledgers.iter().flat_map(Ledger::picked);
+            return Ok(causes.group(letters.map(|(row, &number)| (row, number))));
+        }
         let letters = oldest(&ledgers, filter.limit).into_iter();
         Ok(causes.group(letters.map(|(_, row, &number)| (row, number))))
     }

@@ -13,7 +13,7 @@ use super::apply::POLL;
 use super::filter::has_key;
 use super::survey::{Ledger, Stage};
 use super::{Counts, Triage, now};
-use crate::ledger::{Command, Entry, Key, Order, Record};
+use crate::ledger::{Command, Glance, Key, Order, Record};
 use crate::model::Partition;
 
 /// How long a live owner gets to confirm a command.
@@ -61,8 +61,9 @@ impl Triage {
         source: Option<&str>,
         key: Option<&str>,
     ) -> Result<(usize, Delivery)> {
-        let pick =
-            |entry: &Entry| Ok(key.is_none_or(|key| has_key(&entry.message, key)).then_some(()));
+        let pick = |entry: &Glance<'_>| {
+            Ok(key.is_none_or(|key| has_key(&entry.message, key)).then_some(()))
+        };
         let ledgers = self.survey(&self.scope(source).await?, pick).await?;
         let (mut waiting, mut orders) = (0, Orders::new());
         for ledger in ledgers {
@@ -82,10 +83,10 @@ impl Triage {
         let config = &self.config;
         // Any entry that has ever been dead may have been copied, whatever it is now.
         let (scope, mut routes) = (self.scope(source).await?, BTreeSet::new());
-        let pick = |entry: &Entry| {
+        let pick = |entry: &Glance<'_>| {
             let ours = has_key(&entry.message, key);
-            if ours && (entry.death().is_some() || entry.redrives() > 0) {
-                let route = entry.death().and_then(|death| death.route.as_deref());
+            if ours && (entry.death().is_some() || entry.redrives > 0) {
+                let route = entry.death().and_then(|death| death.route);
                 routes.insert(config.route(entry.message.source(), route).to.to_string());
             }
             Ok(ours.then_some(()))

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::cause::Causes;
 use super::survey::oldest;
 use super::{Group, Overview, Triage};
-use crate::ledger::Entry;
+use crate::ledger::Glance;
 use crate::model::Millis;
 
 pub struct Digest {
@@ -19,7 +19,7 @@ pub struct Digest {
 impl Triage {
     pub async fn digest(&self) -> Result<Digest> {
         let (scope, mut causes) = (self.scope(None).await?, Causes::default());
-        let pick = |entry: &Entry| Ok(entry.death().map(|_| causes.number(entry)));
+        let pick = |entry: &Glance<'_>| Ok(entry.death().map(|_| causes.number(entry)));
         let (ledgers, backlogs) =
             tokio::try_join!(self.survey(&scope, pick), self.broker.backlog(&scope))?;
         let letters = oldest(&ledgers, None);

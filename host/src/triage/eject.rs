@@ -12,7 +12,7 @@ use super::view::state_name;
 use super::{Counts, Queued, Triage};
 use crate::broker::Letter;
 use crate::config::Destination;
-use crate::ledger::{Entry, Order};
+use crate::ledger::{Entry, Glance, Order};
 use crate::model::{KeySource, Ordering, Partition};
 
 const BATCH: usize = 1_000;
@@ -78,7 +78,7 @@ impl Triage {
     /// Refuses while a host is running, which would go on changing the ledger, unless `force`.
     pub async fn plan_eject(&self, force: bool) -> Result<Ejection> {
         let mut spool = Spool::new(&self.config.ledger.cache_dir);
-        let pick = |entry: &Entry| Ok(Some((spool.put(&entry.encode())?, entry.siblings)));
+        let pick = |entry: &Glance<'_>| Ok(Some((spool.put(entry.value)?, entry.siblings)));
         let mut ledgers = self.survey(&self.scope(None).await?, pick).await?;
         if let Some(owner) = ledgers.iter().find_map(Ledger::owner).filter(|_| !force) {
             bail!(

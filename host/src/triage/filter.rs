@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use super::cause::Cause;
 use super::view::key_text;
-use crate::ledger::Entry;
-use crate::model::{Message, Millis};
+use crate::ledger::Glance;
+use crate::model::{Error, Message, Millis};
 
 /// Every condition that is given must hold.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -51,16 +51,16 @@ impl FromStr for StatusRange {
 impl Filter {
     /// Whether `entry` is a dead letter that meets every condition but `source` and `limit`, which
     /// apply to whole ledgers.
-    pub(super) fn matches(&self, entry: &Entry) -> bool {
+    pub(super) fn matches(&self, entry: &Glance<'_>) -> bool {
         let Some(death) = entry.death() else { return false };
-        let status = entry.last_failure().and_then(|failure| failure.error.status);
+        let status = entry.error.as_ref().and_then(|error| error.status);
         let in_range = |range: &StatusRange| status.is_some_and(|status| range.0.contains(&status));
         self.since.is_none_or(|since| death.at >= since)
             && self.until.is_none_or(|until| death.at < until)
-            && self.class.as_ref().is_none_or(|class| class.eq_ignore_ascii_case(&death.class))
+            && self.class.as_ref().is_none_or(|class| class.eq_ignore_ascii_case(death.class))
             && (self.status.is_empty() || self.status.iter().any(in_range))
             && self.key.as_ref().is_none_or(|key| has_key(&entry.message, key))
-            && self.policy.as_ref().is_none_or(|policy| names_policy(policy, &death.policy))
+            && self.policy.as_ref().is_none_or(|policy| names_policy(policy, death.policy))
             && self.cause.as_ref().is_none_or(|id| Cause::of(entry).id().eq_ignore_ascii_case(id))
             && self.error.as_ref().is_none_or(|text| mentions(entry, &text.to_lowercase()))
     }
@@ -79,10 +79,10 @@ fn names_policy(asked: &str, policy: &str) -> bool {
     }
 }
 
-fn mentions(entry: &Entry, lower_case: &str) -> bool {
-    let Some(failure) = entry.last_failure() else { return false };
+fn mentions(entry: &Glance<'_>, lower_case: &str) -> bool {
+    let Some(error) = &entry.error else { return false };
     let found_in = |text: &str| text.to_lowercase().contains(lower_case);
-    found_in(&failure.error.to_string())
-        || found_in(&failure.error.type_name)
-        || found_in(&Cause::of(entry).error)
+    let mut shown = Error::new(error.kind, error.message);
+    shown.status = error.status;
+    found_in(&shown.to_string()) || found_in(error.type_name) || found_in(&Cause::of(entry).error)
 }

@@ -12,7 +12,7 @@ use super::spool::{Spool, Spot};
 use super::{Filter, Scope, Triage, now, siblings};
 use crate::broker::Severity;
 use crate::foreign::{self, Report};
-use crate::ledger::{Command, Entry, Order};
+use crate::ledger::{Command, Entry, Glance, Order};
 use crate::model::{Message, Partition};
 use crate::secrets::Secrets;
 
@@ -81,7 +81,9 @@ impl Triage {
             let mut report = Report::of(&letter);
             secrets.mask_error(&mut report.error, &letter);
             let matches = || {
-                let mut entry = report.entry(&letter, letter.origin(), None);
+                let value = report.entry(&letter, letter.origin(), None).encode();
+                let mut entry =
+                    Glance::decode(letter.origin(), &value).expect("it was just encoded");
                 config.source.key.apply(&mut entry.message);
                 (filter.source.is_none() || filter.source == report.source)
                     && filter.matches(&entry)
@@ -207,7 +209,7 @@ impl Triage {
     }
 
     async fn holdings(&self, scope: &Scope) -> Result<Holdings> {
-        let ledgers = self.survey(scope, |entry| Ok(Some(entry.identity()))).await?;
+        let ledgers = self.survey(scope, |entry| Ok(Some(entry.entry()?.identity()))).await?;
         let running = ledgers.iter().all(|ledger| ledger.owner().is_some());
         let mut all = Holdings { running, ..Holdings::default() };
         for ledger in &ledgers {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::spool::{Spool, Spot};
 use super::survey::{Ledger, Row, oldest};
 use super::{Detail, Filter, Queued, Summary, Triage};
-use crate::ledger::Entry;
+use crate::ledger::{Entry, Glance};
 
 /// The most ids that a [`Detail`] gives of what is parked behind it.
 const BEHIND: usize = 20;
@@ -58,7 +58,7 @@ impl ExactSizeIterator for Listing {}
 impl Triage {
     /// The matching dead letters, in the order that they died.
     pub async fn list(&self, filter: &Filter) -> Result<Listing> {
-        let encode = |entry: &Entry| Ok(postcard::to_stdvec(&Summary::from(entry))?);
+        let encode = |entry: &Glance<'_>| Ok(postcard::to_stdvec(&Summary::from(&entry.entry()?))?);
         let (spool, ledgers) = self.spool_letters(filter, encode).await?;
         let letters = oldest(&ledgers, filter.limit).into_iter().map(|(_, row, &spot)| Listed {
             spot,
@@ -74,7 +74,8 @@ impl Triage {
         &self,
         filter: &Filter,
     ) -> Result<impl Iterator<Item = Result<Entry>> + use<>> {
-        let (mut spool, ledgers) = self.spool_letters(filter, |entry| Ok(entry.encode())).await?;
+        let (mut spool, ledgers) =
+            self.spool_letters(filter, |entry| Ok(entry.value.clone())).await?;
         let letters = oldest(&ledgers, filter.limit).into_iter();
         let letters: Vec<_> =
             letters.map(|(at, _, &spot)| (Arc::clone(&ledgers[at].partition), spot)).collect();
@@ -85,11 +86,11 @@ impl Triage {
     async fn spool_letters<B: AsRef<[u8]>>(
         &self,
         filter: &Filter,
-        encode: impl Fn(&Entry) -> Result<B> + Send + Sync,
+        encode: impl Fn(&Glance<'_>) -> Result<B> + Send + Sync,
     ) -> Result<(Spool, Vec<Ledger<Spot>>)> {
         let scope = self.scope(filter.source.as_deref()).await?;
         let mut spool = Spool::new(&self.config.ledger.cache_dir);
-        let pick = |entry: &Entry| {
+        let pick = |entry: &Glance<'_>| {
             filter.matches(entry).then(|| spool.put(encode(entry)?.as_ref())).transpose()
         };
         let ledgers = self.survey(&scope, pick).await?;
@@ -99,19 +100,24 @@ impl Triage {
     /// The entries with this id, in any state. There are several only if a publisher reused an id.
     pub async fn show(&self, id: &str) -> Result<Vec<Detail>> {
         let scope = self.scope_of(&[id.to_owned()]).await?;
-        let pick = |entry: &Entry| Ok((entry.message.id() == id).then(|| Detail::from(entry)));
+        let pick = |entry: &Glance<'_>| {
+            (entry.message.id() == id)
+                .then(|| Ok(Box::new(Detail::from(&entry.entry()?))))
+                .transpose()
+        };
         let mut details = Vec::new();
         for ledger in self.survey(&scope, pick).await? {
             for (row, detail) in ledger.picked() {
-                let mut detail = detail.clone();
+                let mut detail = Detail::clone(detail);
                 (detail.summary.parked_behind, detail.summary.queued) = (row.behind, row.queued);
                 let (holder, behind) = neighbours(&ledger, row);
                 if holder.is_some() || !behind.is_empty() {
                     // Rows hold no ids, and which ones matter was not known in the first reading.
                     let wanted = |seq| holder == Some(seq) || behind.contains(&seq);
-                    let pick = |entry: &Entry| Ok(wanted(entry.seq).then(|| entry.message.id()));
+                    let pick =
+                        |entry: &Glance<'_>| Ok(wanted(entry.seq).then(|| entry.message.id()));
                     let again = self.survey(&[Arc::clone(&ledger.partition)], pick).await?;
-                    let id_of = |seq: u64| again[0].row(seq)?.picked.as_deref().cloned();
+                    let id_of = |seq: u64| again[0].row(seq)?.picked.clone();
                     detail.held_by = holder.and_then(id_of);
                     detail.behind = behind.iter().copied().filter_map(id_of).collect();
                 }

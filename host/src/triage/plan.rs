@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::cause::Causes;
 use super::survey::{Row, Stage, oldest};
 use super::{Filter, Group, Queued, Scope, Triage, siblings};
-use crate::ledger::{Entry, Order, Target};
+use crate::ledger::{Glance, Order, Target};
 use crate::model::{Ordering, Then};
 
 /// Which dead letters.
@@ -120,7 +120,7 @@ impl Triage {
         };
         let wanted: Option<HashSet<_>> = ids.map(|ids| ids.iter().map(String::as_str).collect());
         let mut causes = Causes::default();
-        let pick = |entry: &Entry| {
+        let pick = |entry: &Glance<'_>| {
             let id = wanted.as_ref().map(|_| entry.message.id().into_boxed_str());
             let named = wanted.as_ref().zip(id.as_deref()).is_none_or(|(all, id)| all.contains(id));
             let matches = named && filter.matches(entry);

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Triage, now};
-use crate::ledger::{Command, Entry, Key, Order, Owner, Record, State, Status, Target};
+use crate::ledger::{Command, Glance, Key, Order, Owner, Record, StateRef, Status, Target};
 use crate::model::{Millis, Partition, Then};
 
 /// One partition's ledger as it stands.
@@ -38,7 +38,7 @@ pub(super) struct Row<T> {
     /// The messages that this dead letter parks.
     pub behind: u32,
     pub queued: Option<Queued>,
-    pub picked: Option<Box<T>>,
+    pub picked: Option<T>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -105,14 +105,13 @@ impl<T> Row<T> {
         Self { seq, stage, died_at: 0, redrives: 0, lane, behind: 0, queued, picked }
     }
 
-    fn of(entry: &Entry, lane: Option<NonZeroU64>, picked: Option<T>) -> Self {
-        let failed = entry.history.as_ref().is_some_and(|history| history.first_failed_at != 0);
+    fn of(entry: &Glance<'_>, lane: Option<NonZeroU64>, picked: Option<T>) -> Self {
         let (stage, died_at) = match &entry.state {
-            State::Parked => (Stage::Parked, 0),
-            State::Waiting { .. } => (Stage::Waiting { failed }, 0),
-            State::Dead(death) => (Stage::Dead(death.then), death.at),
+            StateRef::Parked => (Stage::Parked, 0),
+            StateRef::Waiting { .. } => (Stage::Waiting { failed: entry.has_failed }, 0),
+            StateRef::Dead(death) => (Stage::Dead(death.then), death.at),
         };
-        let (redrives, picked) = (entry.redrives(), picked.map(Box::new));
+        let redrives = entry.redrives;
         Self { stage, died_at, redrives, lane, picked, ..Self::gone(entry.seq) }
     }
 
@@ -146,7 +145,7 @@ impl<T> Ledger<T> {
 
     /// The rows that the query picked, each with what it kept.
     pub fn picked(&self) -> impl Iterator<Item = (&Row<T>, &T)> {
-        self.rows.iter().filter_map(|row| Some((row, row.picked.as_deref()?)))
+        self.rows.iter().filter_map(|row| Some((row, row.picked.as_ref()?)))
     }
 
     /// Records come nearly sorted, so a list that is tidied as it doubles beats a map.
@@ -173,13 +172,13 @@ impl<T> Ledger<T> {
     fn finish(&mut self) {
         self.tidy();
         self.foresee_commands();
-        let mut holders = HashMap::default();
-        for at in 0..self.rows.len() {
-            let row = &self.rows[at];
+        // From the newest back, so that only lanes in which something waits need a place.
+        let mut waiting = HashMap::<_, u32>::default();
+        for row in self.rows.iter_mut().rev() {
             if row.holds_key() {
-                holders.insert(row.lane, at);
-            } else if let Some(&holder) = holders.get(&row.lane).filter(|_| !row.is_dead()) {
-                self.rows[holder].behind += 1;
+                row.behind = waiting.remove(&row.lane).unwrap_or(0);
+            } else if row.lane.is_some() && !row.is_dead() {
+                *waiting.entry(row.lane).or_default() += 1;
             }
         }
     }
@@ -229,7 +228,7 @@ impl Triage {
     pub(super) async fn survey<T: Send>(
         &self,
         scope: &[Arc<Partition>],
-        mut pick: impl FnMut(&Entry) -> Result<Option<T>> + Send,
+        mut pick: impl FnMut(&Glance<'_>) -> Result<Option<T>> + Send,
     ) -> Result<Vec<Ledger<T>>> {
         let mut ledgers: Vec<_> = scope.iter().map(Ledger::new).collect();
         let (source, hasher) = (&self.config.source, foldhash::quality::RandomState::default());
@@ -243,7 +242,7 @@ impl Triage {
             match (key, value) {
                 (Key::Entry(seq), None) => ledger.push(Row::gone(seq)),
                 (Key::Entry(_), Some(value)) => {
-                    let mut entry = Entry::decode(partition, &value).with_context(place)?;
+                    let mut entry = Glance::decode(partition, &value).with_context(place)?;
                     source.key.apply(&mut entry.message);
                     let lane = source.ordering.lane(&entry.message);
                     let lane = lane.map(|lane| NonZeroU64::MIN | hasher.hash_one(lane));
