@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -14,7 +14,6 @@ use bytes::Bytes;
 
 use crate::config::LedgerConfig;
 use crate::ledger::{MemoryShelf, Shelf, Ticket};
-use crate::observe::{Event, Observer};
 
 /// Marks a ticket whose place is a position in the file.
 const ON_DISK: u64 = 1 << 63;
@@ -38,11 +37,14 @@ pub(crate) struct Cache {
     /// The bytes in memory at which it is full.
     ceiling: Cell<usize>,
     probed: Cell<Option<Instant>>,
-    observer: Observer,
+    report: Report,
 }
 
+/// Hears of each failure to write in a folder.
+type Report = Box<dyn Fn(&Path, &io::Error) + Send>;
+
 impl Cache {
-    pub fn new(config: &LedgerConfig, observer: Observer) -> Self {
+    pub fn new(config: &LedgerConfig, report: impl Fn(&Path, &io::Error) + Send + 'static) -> Self {
         Self {
             memory: MemoryShelf::default(),
             budget: config.memory,
@@ -54,7 +56,7 @@ impl Cache {
             on_disk: 0,
             ceiling: Cell::new(config.memory.saturating_add(OVERFLOW)),
             probed: Cell::new(None),
-            observer,
+            report: Box::new(report),
         }
     }
 
@@ -112,9 +114,7 @@ impl Shelf for Cache {
         if self.memory.size() + value.len() > self.budget {
             match self.write(&value) {
                 Ok(at) => return Ticket { place: at | ON_DISK, size: value.len() as u32 },
-                Err(error) => {
-                    self.observer.emit(Event::CacheFailed { dir: &self.dir, error: &error });
-                }
+                Err(error) => (self.report)(&self.dir, &error),
             }
         }
         self.memory.put(value)
@@ -157,7 +157,7 @@ mod tests {
     use super::*;
 
     fn cache(memory: usize, cache_dir: PathBuf) -> Cache {
-        Cache::new(&LedgerConfig { memory, cache_dir, ..Default::default() }, Observer::default())
+        Cache::new(&LedgerConfig { memory, cache_dir, ..Default::default() }, |_, _| {})
     }
 
     #[test]

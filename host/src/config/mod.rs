@@ -2,6 +2,8 @@
 
 mod document;
 mod field;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod load;
 mod mistake;
 mod operations;
@@ -21,6 +23,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use document::Document;
+#[cfg(feature = "kafka")]
+pub use kafka::CLIENT_ID;
 pub use mistake::ConfigError;
 pub use operations::WebhookConfig;
 pub use rabbitmq::{AmqpKey, RabbitConfig};

@@ -97,7 +97,7 @@ fn local(table: &Field<'_>) -> Result<BrokerConfig> {
 
 #[cfg(feature = "kafka")]
 fn kafka(table: &Field<'_>) -> Result<BrokerConfig> {
-    use crate::broker::kafka::refuse_property;
+    use super::kafka::refuse_property;
 
     let list = table.require("brokers", "brokers = \"localhost:9092\"")?;
     let brokers = list.items().iter().map(Field::text).collect::<Result<Vec<_>>>()?.join(",");

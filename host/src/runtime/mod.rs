@@ -118,7 +118,10 @@ impl Consumer {
         };
 
         let clock = Clock::new();
-        let cache = Box::new(Cache::new(&config.ledger, observer.clone()));
+        let reporting = observer.clone();
+        let cache = Box::new(Cache::new(&config.ledger, move |dir, error| {
+            reporting.emit(Event::CacheFailed { dir, error });
+        }));
         let engine = Engine::new(settings(&config, &*broker), cache, clock.now());
         let (events_in, events) = mpsc::channel(CHANNEL);
         let (intake_in, intake) = mpsc::channel(CHANNEL);

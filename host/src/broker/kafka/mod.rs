@@ -22,8 +22,6 @@ use anyhow::Result;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-pub use client::refuse_property;
-
 use self::admin::Admin;
 use self::client::Clients;
 use self::publish::Publisher;

@@ -3,9 +3,8 @@
 use anyhow::Result;
 
 use super::admin::{Admin, Shape, TopicConfig};
-use super::client::CLIENT_ID;
 use crate::broker::{Finding, Severity};
-use crate::config::Config;
+use crate::config::{CLIENT_ID, Config};
 
 /// Kafka's default, for a source whose settings cannot be read.
 const DEFAULT_RECORD_LIMIT: u64 = 1_048_588;

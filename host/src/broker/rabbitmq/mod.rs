@@ -37,7 +37,6 @@ use crate::config::{Config, Destination, LedgerConfig, RabbitConfig};
 use crate::ledger::{Record, Shelf};
 use crate::model::time::millis;
 use crate::model::{Message, Partition};
-use crate::observe::Observer;
 
 /// The ledger messages at which intake stops. A consumer can hold 65,535; the rest is room for
 /// the largest prefetch of messages that are split in three, and for commands.
@@ -65,7 +64,12 @@ impl Site {
     fn shelf(&self) -> Box<dyn Shelf> {
         let memory = self.config.ledger.memory / 4 / self.config.source.names.len();
         let budget = LedgerConfig { memory, ..self.config.ledger.clone() };
-        Box::new(Cache::new(&budget, Observer::default()))
+        let once = std::sync::Once::new();
+        Box::new(Cache::new(&budget, move |dir, error| {
+            once.call_once(
+                || tracing::error!(?dir, %error, "the ledger's cache cannot be written"),
+            );
+        }))
     }
 
     /// The same for every owner: a quorum queue keeps returned messages in order only if each
