@@ -9,7 +9,7 @@ mod describe;
 mod dlq;
 mod eject;
 mod logging;
-pub mod output;
+mod output;
 mod policy;
 mod progress;
 mod run;

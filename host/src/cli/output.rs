@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::Serialize;
 
 use crate::model::Millis;
-pub use crate::model::shorten;
-use crate::model::time::{format_duration, format_moment};
+use crate::model::time::format_moment;
+use crate::triage::Moment;
 
 static READER_HAS_LEFT: AtomicBool = AtomicBool::new(false);
 
@@ -105,8 +105,8 @@ pub fn to_the_second(at: Millis) -> String {
     format_moment(at - at % 1000)
 }
 
-pub fn ago(at: Millis) -> String {
-    format!("{} ago", format_duration(crate::triage::now().saturating_sub(at) / 1000 * 1000))
+pub fn ago(at: Moment) -> String {
+    format!("{} ago", at.age())
 }
 
 #[cfg(test)]

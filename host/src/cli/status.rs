@@ -51,7 +51,7 @@ impl Status {
                 source.ledger.parked.to_string(),
                 source.ledger.dead.to_string(),
                 source.parked_keys.to_string(),
-                source.oldest_dead_at.map_or("-".to_owned(), |at| ago(at.0)),
+                source.oldest_dead_at.map_or("-".to_owned(), ago),
                 state(source),
             ]
         };
@@ -64,7 +64,7 @@ impl Status {
         if !overview.hosts.is_empty() {
             let row = |host: &HostStatus| {
                 let HostStatus { host, policy, seen_at, partitions } = host.clone();
-                [host, policy, ago(seen_at.0), partitions.join(" ")]
+                [host, policy, ago(seen_at), partitions.join(" ")]
             };
             writeln!(out)?;
             out.table(["HOST", "POLICY", "SEEN", "PARTITIONS"], hosts.map(row))?;
@@ -80,7 +80,7 @@ fn state(source: &SourceStatus) -> String {
         ("ledger full", source.full.len()),
         ("halted", source.halted.len()),
         (
-            &format!("paused {}", source.paused_at.map_or_else(String::new, |at| ago(at.0))),
+            &format!("paused {}", source.paused_at.map_or_else(String::new, ago)),
             source.paused.len(),
         ),
     ];
@@ -91,7 +91,7 @@ fn state(source: &SourceStatus) -> String {
             all => format!("{what} ({count} of {all} partitions)"),
         })
         .collect();
-    words.extend(source.outage_at.map(|at| format!("paused for an outage {}", ago(at.0))));
+    words.extend(source.outage_at.map(|at| format!("paused for an outage {}", ago(at))));
     if source.queued_commands > 0 {
         words.push(format!("commands queued: {}", source.queued_commands));
     }

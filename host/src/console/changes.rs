@@ -145,8 +145,7 @@ pub(super) async fn start(
         let (plan, progress) = (Arc::clone(&change.plan), change.progress.clone());
         let keep_going = form.get("keep-going").is_some();
         let pacing = Pacing { rate, wait: plan.running, keep_going, ..Pacing::default() };
-        let (discard, letters) = (change.request.verb == Verb::Discard, plan.letters);
-        info!(letters, "{} from the console", if discard { "discard" } else { "redrive" });
+        info!(letters = plan.letters, "{} from the console", change.request.verb.name());
         let console = Arc::clone(&console);
         let task = tokio::spawn(async move {
             let end = console.triage.apply(&plan, pacing, &progress).await;

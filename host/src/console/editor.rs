@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 
-use crate::triage::Text;
+use crate::model::Text;
 
 pub(super) const BASE64: &str = "base64";
 

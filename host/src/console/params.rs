@@ -58,10 +58,8 @@ impl Params {
         }
         let text = |name| self.get(name).map(|text| text.trim().to_owned());
         let moment = |name| self.parsed(name, |text| parse_moment_or_age(text, triage::now()));
-        let (since, until) = (moment("since")?, moment("until")?);
-        ensure!(since.zip(until).is_none_or(|(a, b)| a < b), "since must be earlier than until");
         let statuses = |text: &str| text.split(',').map(str::parse).collect::<Result<_, _>>();
-        Ok(Filter {
+        let filter = Filter {
             key: self.get("key").map(str::to_owned),
             class: text("class"),
             status: self.parsed("status", statuses)?.unwrap_or_default(),
@@ -70,9 +68,11 @@ impl Params {
             source: text("source"),
             policy: text("policy"),
             limit: self.number("limit")?,
-            since,
-            until,
-        })
+            since: moment("since")?,
+            until: moment("until")?,
+        };
+        ensure!(!filter.is_backwards(), "since must be earlier than until");
+        Ok(filter)
     }
 
     /// A link to `page` with these conditions, where `changes` replace or, if blank, drop some.

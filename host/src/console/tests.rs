@@ -2,7 +2,8 @@ use super::editor;
 use super::history::History;
 use super::html::{Html, html};
 use super::params::Params;
-use crate::triage::{Counts, Filter, Text};
+use crate::model::Text;
+use crate::triage::{Counts, Filter};
 
 fn params(fields: &[(&str, &str)]) -> Params {
     serde_json::from_value(serde_json::json!(fields)).unwrap()

@@ -49,6 +49,11 @@ impl FromStr for StatusRange {
 }
 
 impl Filter {
+    /// Whether `until` is no later than `since`, so that nothing could match.
+    pub fn is_backwards(&self) -> bool {
+        self.since.zip(self.until).is_some_and(|(since, until)| since >= until)
+    }
+
     /// Whether `entry` is a dead letter that meets every condition but `source` and `limit`, which
     /// apply to whole ledgers.
     pub(super) fn matches(&self, entry: &Glance<'_>) -> bool {

@@ -39,7 +39,6 @@ pub use view::{Detail, ErrorView, FailureView, Moment, Summary};
 use crate::broker::Broker;
 use crate::config::Config;
 use crate::model::Partition;
-pub use crate::model::Text;
 
 /// One consumer's ledgers.
 #[derive(Clone)]

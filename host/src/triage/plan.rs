@@ -34,6 +34,13 @@ impl Verb {
     /// The most bytes of an edited body and its original together, which share one ledger record.
     pub const MAX_BODY: usize = 960 << 10;
 
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Redrive { .. } => "redrive",
+            Self::Discard => "discard",
+        }
+    }
+
     pub(super) fn order(&self, targets: Vec<Target>) -> Order {
         match self {
             Self::Redrive { body } => Order::Redrive { targets, body: body.clone() },

@@ -8,13 +8,20 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Queued;
 use crate::ledger::{Entry, State};
-use crate::model::time::format_moment;
+use crate::model::time::{format_duration, format_moment};
 use crate::model::{Error, ErrorKind, Header, Message, Millis, Text, Then};
 use crate::secrets::{MASK, names_credential};
 
 /// RFC 3339 in text formats.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(pub Millis);
+
+impl Moment {
+    /// How long ago it was, to the second.
+    pub fn age(self) -> String {
+        format_duration(super::now().saturating_sub(self.0) / 1000 * 1000)
+    }
+}
 
 impl fmt::Display for Moment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

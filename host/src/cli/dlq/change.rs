@@ -8,7 +8,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use clap::Args;
-use indicatif::{ProgressBar, ProgressStyle};
 use tokio::sync::watch;
 
 use super::filters::Filters;
@@ -16,6 +15,7 @@ use super::read::print_groups;
 use crate::cli::Usage;
 use crate::cli::confirm::Confirm;
 use crate::cli::output::{count, note, stdout};
+use crate::cli::progress::bar;
 use crate::config::units::parse_rate;
 use crate::model::time::parse_duration;
 use crate::triage::{Filter, Pacing, Plan, Progress, Selection, Stop, Triage, Verb};
@@ -94,7 +94,7 @@ impl Change {
 
     async fn run(self, triage: Triage, verb: Verb, keep_going: bool) -> Result<()> {
         let Self { ids, all, force, rate, wait, timeout, confirm, json, filters } = self;
-        let name = if verb == Verb::Discard { "discard" } else { "redrive" };
+        let name = verb.name();
         let plan = triage.plan(verb, &selection(ids, all, filters.into_filter()?)?, force).await?;
         let refusals = plan.refusals();
         ensure!(plan.letters > 0 || refusals.is_empty(), "{}", refusals.join("\n"));
@@ -159,8 +159,7 @@ fn describe(progress: &Progress) -> String {
 }
 
 async fn with_bar(triage: &Triage, plan: &Plan, pacing: Pacing) -> Result<Progress> {
-    let style = ProgressStyle::with_template("{bar:24} {msg}, {eta} left")?;
-    let bar = ProgressBar::new(plan.letters as u64).with_style(style);
+    let bar = bar(Some(plan.letters as u64), "{msg}, {eta} left");
     let progress = watch::Sender::new(Progress::default());
     let mut changes = progress.subscribe();
     let draw = async {
@@ -176,7 +175,5 @@ async fn with_bar(triage: &Triage, plan: &Plan, pacing: Pacing) -> Result<Progre
         }
     };
     let apply = async move { triage.apply(plan, pacing, &progress).await };
-    let (end, ()) = tokio::join!(apply, draw);
-    bar.finish_and_clear();
-    end
+    tokio::join!(apply, draw).0
 }

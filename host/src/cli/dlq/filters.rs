@@ -52,8 +52,9 @@ fn moment(text: &str) -> Result<Millis, TimeError> {
 impl Filters {
     pub fn into_filter(self) -> Result<Filter> {
         let Self { key, class, status, error, cause, source, policy, since, until, limit } = self;
-        let in_order = since.zip(until).is_none_or(|(since, until)| since < until);
-        ensure!(in_order, Usage("--since must be earlier than --until".into()));
-        Ok(Filter { key, class, status, error, cause, source, policy, since, until, limit })
+        let filter =
+            Filter { key, class, status, error, cause, source, policy, since, until, limit };
+        ensure!(!filter.is_backwards(), Usage("--since must be earlier than --until".into()));
+        Ok(filter)
     }
 }

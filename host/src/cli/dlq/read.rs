@@ -6,7 +6,8 @@ use anyhow::Result;
 use clap::Args;
 
 use super::filters::Filters;
-use crate::cli::output::{Out, count, note, shorten, stdout, to_the_second};
+use crate::cli::output::{Out, count, note, stdout, to_the_second};
+use crate::model::shorten;
 use crate::triage::{ErrorView, Group, Listing, Queued, Summary, Triage};
 
 /// The most causes in a table.

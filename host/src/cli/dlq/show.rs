@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use crate::cli::output::{Out, count, inert, inert_lines, stdout};
-use crate::triage::{Detail, Text, Triage};
+use crate::model::Text;
+use crate::triage::{Detail, Triage};
 
 #[derive(Args)]
 pub struct Show {

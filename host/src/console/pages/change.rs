@@ -2,13 +2,14 @@
 
 use axum::extract::{Query, State};
 
-use super::parts::{self, ago, amount, badge, count, figure, notice, number, shorten};
+use super::parts::{self, ago, amount, badge, count, figure, notice, number};
 use super::{Failure, Page, Shared, causes, letter};
 use crate::console::changes::{Change, Stage};
 use crate::console::html::{Html, html};
 use crate::console::lock;
 use crate::console::params::Params;
-use crate::triage::{Moment, Progress, Stop, Text, Verb};
+use crate::model::{Text, shorten};
+use crate::triage::{Moment, Progress, Stop, Verb};
 
 /// The most causes that are listed for one change.
 const CAUSES: usize = 20;

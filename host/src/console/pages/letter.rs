@@ -2,13 +2,13 @@
 
 use axum::extract::{Query, State};
 
-use super::parts::{self, ago, badge, count, letter_link, notice, shorten};
+use super::parts::{self, ago, badge, count, letter_link, notice};
 use super::{Failure, Page, Shared};
 use crate::console::editor;
 use crate::console::html::{Fill, Html, html};
 use crate::console::params::{Params, link};
-use crate::model::Then;
-use crate::triage::{Detail, FailureView, Moment, Text, Verb};
+use crate::model::{Text, Then, shorten};
+use crate::triage::{Detail, FailureView, Moment, Verb};
 
 /// The most bytes shown of a body or a header.
 const SHOWN: usize = 64 << 10;

@@ -3,10 +3,11 @@
 use anyhow::Result;
 use axum::extract::{Query, State};
 
-use super::parts::{self, ago, amount, badge, letter_link, shorten};
+use super::parts::{self, ago, amount, badge, letter_link};
 use super::{Failure, Page, Shared};
 use crate::console::html::{Html, html};
 use crate::console::params::Params;
+use crate::model::shorten;
 use crate::triage::{Listing, Summary};
 
 pub(in crate::console) async fn letters(

@@ -2,12 +2,13 @@
 
 use axum::extract::State;
 
-use super::parts::{self, ago, amount, badge, count, figure, number, shorten};
+use super::parts::{self, ago, amount, badge, count, figure, number};
 use super::{Failure, Page, Shared, causes, chart};
 use crate::console::html::{Html, html};
 use crate::console::params::Params;
 use crate::console::{history, lock};
-use crate::triage::{self, Digest, Group, HostStatus, Overview, SourceStatus};
+use crate::model::shorten;
+use crate::triage::{self, Digest, Group, HostStatus, Moment, Overview, SourceStatus};
 
 const TOP_CAUSES: usize = 5;
 
@@ -44,7 +45,7 @@ fn figures(overview: &Overview) -> Html {
         counted("warn", "Parked keys", keys),
         counted("warn", "Parked messages", depth.parked),
         counted("", "Waiting to retry", depth.waiting),
-        figure("", "Oldest dead letter", oldest.map_or("–".to_owned(), parts::age)),
+        figure("", "Oldest dead letter", oldest.map_or("–".to_owned(), Moment::age)),
         figure("", "Backlog", backlog.map_or("–".to_owned(), |all| number(all as usize))),
     ])
 }
@@ -88,7 +89,7 @@ fn states(source: &SourceStatus) -> Html {
         all if all == source.partitions => Some(badge(tone, what)),
         part => Some(badge(tone, format!("{what}: {}", count(part, "partition")))),
     };
-    let outage = |at| badge("bad", format!("handler down for {}", parts::age(at)));
+    let outage = |at: Moment| badge("bad", format!("handler down for {}", at.age()));
     let commands = format!("{} queued", count(source.queued_commands, "command"));
     let states = [
         some("bad", "no host", &source.unowned),

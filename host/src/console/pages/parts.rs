@@ -4,9 +4,8 @@ use anyhow::Result;
 
 use crate::console::html::{Fill, Html, html};
 use crate::console::params::{Params, link};
-pub use crate::model::shorten;
-use crate::model::time::format_duration;
-use crate::triage::{self, ErrorView, Moment, Queued};
+use crate::model::shorten;
+use crate::triage::{ErrorView, Moment, Queued};
 
 const PAGE_SIZE: usize = 50;
 
@@ -27,12 +26,8 @@ pub fn amount(value: usize) -> Html {
     html!(r#"<td class="number{faint}">{text}</td>"#, faint, text = number(value))
 }
 
-pub fn age(at: Moment) -> String {
-    format_duration(triage::now().saturating_sub(at.0) / 1000 * 1000)
-}
-
 pub fn ago(at: Moment) -> Html {
-    html!(r#"<time title="{at}">{age} ago</time>"#, at = at.to_string(), age = age(at))
+    html!(r#"<time title="{at}">{age} ago</time>"#, at = at.to_string(), age = at.age())
 }
 
 /// `tone` is `good`, `bad`, `warn` or `plain`.
