@@ -62,6 +62,8 @@ mod foreign;
 mod handler;
 #[doc(hidden)]
 pub mod internals;
+#[cfg(test)]
+mod layers;
 mod ledger;
 mod model;
 #[cfg(test)]

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use clap::Args;
 
-use crate::Consumer;
 use crate::config::Config;
 use crate::handler::http::HttpHandler;
+use crate::runtime::Consumer;
 
 #[derive(Args)]
 pub struct Run {

@@ -1,5 +1,7 @@
 //! What a running policy reports.
 
+use std::sync::Arc;
+
 use super::{Fault, LogLine};
 use crate::model::{Failure, Verdict};
 
@@ -59,3 +61,6 @@ pub enum PolicyEvent<'a> {
         shadow: &'a Verdict,
     },
 }
+
+/// Takes a running policy's events, from any thread.
+pub type Listener = Arc<dyn Fn(PolicyEvent<'_>) + Send + Sync>;

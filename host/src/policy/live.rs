@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::Listener;
 use super::reload::Reload;
 use super::seat::SharedSeat;
 use super::watch::{Reloader, Watcher};
 use crate::config::Config;
 use crate::model::{Failure, Verdict};
-use crate::observe::Observer;
 
 /// Decides for a consumer, and follows changes to the policy's files until it is dropped.
 pub struct Live {
@@ -19,8 +19,8 @@ pub struct Live {
 
 impl Live {
     /// Blocks while the policy compiles. A bad policy or shadow is an error.
-    pub fn start(config: &Config, observer: &Observer) -> Result<Self> {
-        let reload = Reload::first(config, observer)?;
+    pub fn start(config: &Config, listener: &Listener) -> Result<Self> {
+        let reload = Reload::first(config, listener)?;
         Ok(Self { seat: reload.seat(), watcher: Watcher::start(reload)? })
     }
 

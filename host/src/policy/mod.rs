@@ -22,7 +22,7 @@ mod tests;
 mod vet;
 mod watch;
 
-pub use event::PolicyEvent;
+pub use event::{Listener, PolicyEvent};
 pub use fault::{Fault, SettingsError};
 pub(crate) use files::stamp;
 pub use imports::{LogLevel, LogLine, Reads};

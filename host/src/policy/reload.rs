@@ -6,9 +6,8 @@ use anyhow::{Result, bail};
 
 use super::files::Files;
 use super::seat::SharedSeat;
-use super::{Policy, PolicyEvent, vet};
+use super::{Listener, Policy, PolicyEvent, vet};
 use crate::config::{Config, PolicyConfig};
-use crate::observe::{Event, Observer};
 
 pub(super) struct Reload {
     /// As the consumer was started. Only `[policy]` can differ from it.
@@ -22,16 +21,15 @@ pub(super) struct Reload {
     seated_shadow: Option<Arc<str>>,
     pub files: Files,
     seat: SharedSeat,
-    observer: Observer,
+    listener: Listener,
 }
 
 impl Reload {
-    pub fn first(config: &Config, observer: &Observer) -> Result<Self> {
+    pub fn first(config: &Config, listener: &Listener) -> Result<Self> {
         let files = Files::new(config);
         let (policy, shadow) = (vet::candidate(config)?.0, vet::shadow(config)?);
         if let Some(shadow) = &shadow {
-            observer
-                .emit(Event::Policy(PolicyEvent::ShadowChanged { shadow: Some(shadow.label()) }));
+            listener(PolicyEvent::ShadowChanged { shadow: Some(shadow.label()) });
         }
         Ok(Self {
             started: config.clone(),
@@ -40,8 +38,8 @@ impl Reload {
             seated: Arc::clone(policy.label()),
             seated_shadow: shadow.as_ref().map(|shadow| Arc::clone(shadow.label())),
             files,
-            seat: SharedSeat::new(policy, shadow, observer.clone()),
-            observer: observer.clone(),
+            seat: SharedSeat::new(policy, shadow, Arc::clone(listener)),
+            listener: Arc::clone(listener),
         })
     }
 
@@ -118,6 +116,6 @@ impl Reload {
     }
 
     fn emit(&self, event: PolicyEvent<'_>) {
-        self.observer.emit(Event::Policy(event));
+        (self.listener)(event);
     }
 }

@@ -4,9 +4,8 @@ use std::collections::VecDeque;
 use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::{ERROR_CLASS, Fault, Policy, PolicyEvent, limits};
+use super::{ERROR_CLASS, Fault, Listener, Policy, PolicyEvent, limits};
 use crate::model::{Decision, Failure, Verdict};
-use crate::observe::{Event, Observer};
 
 /// A policy "keeps faulting" at this many faults within `STRIKE_WINDOW` decisions.
 const STRIKES: usize = 3;
@@ -17,9 +16,9 @@ const STRIKE_WINDOW: u64 = 1_000;
 pub(super) struct SharedSeat(Arc<Mutex<Seat>>);
 
 impl SharedSeat {
-    pub fn new(policy: Policy, shadow: Option<Policy>, observer: Observer) -> Self {
+    pub fn new(policy: Policy, shadow: Option<Policy>, listener: Listener) -> Self {
         let (current, shadow) = (Sitting::new(policy), shadow.map(Sitting::new));
-        Self(Arc::new(Mutex::new(Seat { current, fallback: None, shadow, observer })))
+        Self(Arc::new(Mutex::new(Seat { current, fallback: None, shadow, listener })))
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Seat> {
@@ -31,7 +30,7 @@ pub(super) struct Seat {
     current: Sitting,
     fallback: Option<Sitting>,
     shadow: Option<Sitting>,
-    observer: Observer,
+    listener: Listener,
 }
 
 /// A policy and its record so far.
@@ -66,7 +65,7 @@ impl Seat {
     }
 
     pub fn decide(&mut self, failure: &Failure<'_>) -> Verdict {
-        let mut verdict = self.current.decide(failure, &self.observer);
+        let mut verdict = self.current.decide(failure, &self.listener);
         if let Some(fault) = &self.current.policy.report().fault {
             self.emit(PolicyEvent::Faulted { policy: self.label(), failure, fault });
             verdict = self.roll_back(failure).unwrap_or(verdict);
@@ -93,11 +92,11 @@ impl Seat {
     }
 
     fn consult_shadow(&mut self, failure: &Failure<'_>, verdict: &Verdict) {
-        let Self { shadow: Some(sitting), observer, .. } = self else { return };
-        let shadow = &sitting.decide(failure, observer);
+        let Self { shadow: Some(sitting), listener, .. } = self else { return };
+        let shadow = &sitting.decide(failure, listener);
         let (ours, its) = (&verdict.decision, &shadow.decision);
         if (&ours.action, &ours.class) != (&its.action, &its.class) {
-            observer.emit(Event::Policy(PolicyEvent::ShadowDisagreed { failure, verdict, shadow }));
+            listener(PolicyEvent::ShadowDisagreed { failure, verdict, shadow });
         }
         if let Some(fault) = &sitting.policy.report().fault.clone().filter(Fault::is_slow)
             && sitting.strike()
@@ -108,7 +107,7 @@ impl Seat {
     }
 
     fn emit(&self, event: PolicyEvent<'_>) {
-        self.observer.emit(Event::Policy(event));
+        (self.listener)(event);
     }
 }
 
@@ -118,15 +117,11 @@ impl Sitting {
         Self { policy, decisions: 0, strikes: VecDeque::new(), classes }
     }
 
-    fn decide(&mut self, failure: &Failure<'_>, observer: &Observer) -> Verdict {
+    fn decide(&mut self, failure: &Failure<'_>, listener: &Listener) -> Verdict {
         self.decisions += 1;
         let verdict = self.policy.decide(failure);
         for line in &self.policy.report().log {
-            observer.emit(Event::Policy(PolicyEvent::Logged {
-                policy: &verdict.policy,
-                failure,
-                line,
-            }));
+            listener(PolicyEvent::Logged { policy: &verdict.policy, failure, line });
         }
         verdict
     }

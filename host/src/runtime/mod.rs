@@ -175,8 +175,9 @@ async fn start(
     observer: &Observer,
 ) -> Result<(policy::Live, Arc<dyn Broker>)> {
     let (loading, reporting) = (Arc::clone(config), observer.clone());
+    let listener: policy::Listener = Arc::new(move |event| reporting.emit(Event::Policy(event)));
     let policy =
-        tokio::task::spawn_blocking(move || policy::Live::start(&loading, &reporting)).await??;
+        tokio::task::spawn_blocking(move || policy::Live::start(&loading, &listener)).await??;
     Cache::check(&config.ledger)?;
     let broker = broker::open(config)?;
     let mut errors = Vec::new();

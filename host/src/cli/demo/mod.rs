@@ -18,8 +18,8 @@ use self::tour::Tour;
 use super::output::{inert, note, stdout};
 use super::run::http_handler;
 use super::{Usage, triage};
-use crate::Consumer;
 use crate::config::Config;
+use crate::runtime::Consumer;
 
 const CONFIG: &str = "retake.toml";
 

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use super::on_status;
 use crate::config::{Config, ConfigError};
 use crate::model::Action;
-use crate::observe::Observer;
 use crate::policy::reload::Reload;
 use crate::policy::{check, shipped};
 
@@ -32,7 +31,8 @@ impl Host {
         fs::write(dir.path().join("retake.toml"), format!("{HEAD}[policy]\n{policy}")).unwrap();
         arrange(dir.path());
         let config = Config::load(dir.path().join("retake.toml")).unwrap();
-        let reload = Reload::first(&config, &Observer::default()).unwrap();
+        let deaf: crate::policy::Listener = std::sync::Arc::new(|_| {});
+        let reload = Reload::first(&config, &deaf).unwrap();
         let mut host = Self { dir, reload, now: Instant::now() };
         host.settle();
         host
