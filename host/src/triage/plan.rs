@@ -149,7 +149,8 @@ impl Triage {
         if let Verb::Redrive { body: Some(body) } = &verb {
             ensure!(letters.len() == 1, "a new body is for one letter, not {}", letters.len());
             let fits = body.len() + letters[0].2.size <= Verb::MAX_BODY;
-            ensure!(fits, "a new body and the original may together hold at most 960 KiB");
+            let limit = Verb::MAX_BODY >> 10;
+            ensure!(fits, "a new body and the original may together hold at most {limit} KiB");
         }
 
         let all = self.scope(None).await?;

@@ -113,7 +113,8 @@ fn edit(detail: &Detail, action: &str) -> Html {
     let (encoding, text) = current.map_or(("lf", String::new()), editor::encode);
     let binary = encoding == editor::BASE64;
     if text.len() > if binary { Verb::MAX_BODY.div_ceil(3) * 4 } else { Verb::MAX_BODY } {
-        return notice("plain", "A body of more than 512 KiB cannot be edited.");
+        let limit = Verb::MAX_BODY >> 10;
+        return notice("plain", format!("A body of more than {limit} KiB cannot be edited."));
     }
     html!(
         r#"<details class="card"><summary>Edit and redrive</summary>
