@@ -3,37 +3,50 @@
 //! The pool is ours because a library's does not say whether a failed request went out on a
 //! reused connection, and that decides whether the failure counts.
 
+use std::collections::VecDeque;
+use std::error::Error as _;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, HOST, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri};
-use http_body_util::{BodyExt, Full};
-use hyper::body::{Body, Incoming};
-use hyper::client::conn::http1::{self, SendRequest};
+use http_body_util::Full;
+use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
+use rustls::AlertDescription;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio::time::{Instant, timeout, timeout_at};
 use tower_service::Service;
 
+use super::connection::{Connection, Post};
 use super::reply;
 use crate::config::HttpConfig;
 use crate::model::{Error, ErrorKind};
 use crate::secrets::basic_credentials;
 
-/// The most that is read of a response. A longer one costs its connection.
-const MAX_RESPONSE: usize = 64 << 10;
 /// How long a response's body may trail its status.
 const BODY_WAIT: Duration = Duration::from_secs(2);
 const CONNECT_WAIT: Duration = Duration::from_secs(10);
 /// Firewalls drop idle connections without a word, and a call on one would time out.
 const MAX_IDLE: Duration = Duration::from_secs(30);
+/// The bytes of a file of certificate authorities.
+const MAX_CA: usize = 4 << 20;
+const AGENT: &str = concat!("retake/", env!("CARGO_PKG_VERSION"));
 
-type Connection = SendRequest<Full<Bytes>>;
+struct Idle {
+    connection: Connection,
+    /// The start of its last call.
+    used: Instant,
+    /// Empty, with the room of the last request's headers, which hyper hands on to the response.
+    headers: HeaderMap,
+}
 
 pub struct Client {
     connector: HttpsConnector<HttpConnector>,
@@ -42,8 +55,8 @@ pub struct Client {
     target: Uri,
     headers: HeaderMap,
     timeout: Duration,
-    /// With the start of their last call; the most recently used is last.
-    idle: Mutex<Vec<(Connection, Instant)>>,
+    /// The most recently used is last.
+    idle: Mutex<VecDeque<Idle>>,
 }
 
 impl Client {
@@ -57,7 +70,7 @@ impl Client {
 
         let mut headers = HeaderMap::new();
         headers.insert(HOST, address.parse()?);
-        headers.insert(USER_AGENT, concat!("retake/", env!("CARGO_PKG_VERSION")).parse()?);
+        headers.insert(USER_AGENT, HeaderValue::from_static(AGENT));
         if !user.is_empty() {
             headers.insert(AUTHORIZATION, format!("Basic {}", basic_credentials(user)).parse()?);
         }
@@ -81,50 +94,53 @@ impl Client {
 
     /// Connects, with TLS if the URL asks for it, and sends nothing.
     pub async fn probe(&self) -> Result<(), Error> {
-        self.connect().await.map(drop)
+        self.connect().await.map(Connection::close)
     }
 
     /// An error may echo the request: mask it before it is shown.
     ///
-    /// Any 2xx is `Ok`. The configured headers replace those of the same name from `headers`.
+    /// Any 2xx is `Ok`. The configured headers replace those of the same name that `describe` adds.
     pub async fn post(
         &self,
-        headers: impl Fn() -> Result<HeaderMap, Error>,
-        body: Bytes,
+        describe: impl Fn(&mut HeaderMap) -> Result<(), Error>,
+        body: impl Fn() -> Bytes,
     ) -> Result<(), Error> {
         let start = Instant::now();
+        let request = |mut headers| describe(&mut headers).map(|()| self.request(headers, body()));
         let mut written = None;
-        if let Some(mut connection) = self.take_idle(start).await {
-            match connection.try_send_request(self.request(headers()?, &body)?).await {
+        if let Some(Idle { mut connection, headers, .. }) = self.take_idle(start) {
+            match connection.send(request(headers)?).await {
                 Ok(response) => return self.finish(connection, response, start).await,
                 Err(failed) if failed.message().is_some() => {}
                 Err(failed) if failed.error().is_parse() => {
-                    return Err(broken(failed.into_error()));
+                    return Err(unanswered(failed.into_error()));
                 }
                 // The server may have closed the idle connection just as the request went out.
                 // Only a new connection tells that apart from a handler that hangs up.
-                Err(failed) => written = Some(broken(failed.into_error())),
+                Err(failed) => written = Some(unanswered(failed.into_error())),
             }
         }
-
-        // Once a request has been written, no failure can claim that it never arrived.
-        let request = self.request(headers()?, &body)?;
+        let request = request(HeaderMap::new())?;
         // Boxed, or the state of a TLS handshake would be copied along with every call.
-        let mut connection = match Box::pin(self.connect()).await {
-            Ok(connection) => connection,
-            Err(error) => return Err(written.unwrap_or(error)),
-        };
-        match connection.try_send_request(request).await {
-            Ok(response) => self.finish(connection, response, start).await,
-            Err(failed) if failed.message().is_some() => {
-                Err(written.unwrap_or_else(|| self.unreachable("it closed the connection")))
-            }
-            Err(failed) => Err(broken(failed.into_error())),
+        match Box::pin(self.post_afresh(request, start)).await {
+            // Once a request has been written, no failure can claim that it never arrived.
+            Err(error) if error.kind == ErrorKind::Connect => Err(written.unwrap_or(error)),
+            outcome => outcome,
         }
     }
 
-    fn request(&self, mut headers: HeaderMap, body: &Bytes) -> Result<Request<Full<Bytes>>, Error> {
-        headers.try_reserve(self.headers.len() + 1).map_err(Error::permanent)?;
+    async fn post_afresh(&self, request: Post, start: Instant) -> Result<(), Error> {
+        let mut connection = self.connect().await?;
+        match connection.send(request).await {
+            Ok(response) => self.finish(connection, response, start).await,
+            Err(failed) if failed.message().is_some() || ends_handshake(failed.error()) => {
+                Err(self.unreachable(failed.into_error()))
+            }
+            Err(failed) => Err(unanswered(failed.into_error())),
+        }
+    }
+
+    fn request(&self, mut headers: HeaderMap, body: Bytes) -> Post {
         for (name, value) in &self.headers {
             headers.insert(name, value.clone());
         }
@@ -132,27 +148,28 @@ impl Client {
             // hyper would leave it out, and some servers answer that with 411.
             headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
         }
-        let mut request = Request::new(Full::new(body.clone()));
+        let mut request = Request::new(Full::new(body));
         *request.method_mut() = Method::POST;
         *request.uri_mut() = self.target.clone();
         *request.headers_mut() = headers;
-        Ok(request)
+        request
     }
 
-    async fn take_idle(&self, now: Instant) -> Option<Connection> {
+    fn idle(&self) -> MutexGuard<'_, VecDeque<Idle>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn take_idle(&self, now: Instant) -> Option<Idle> {
+        let is_stale = |idle: &mut Idle| now.saturating_duration_since(idle.used) > MAX_IDLE;
         loop {
-            let newest = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
-            let (mut connection, used) = newest?;
-            if now.saturating_duration_since(used) > MAX_IDLE {
-                continue;
+            // The oldest go first: nothing else would close those that a peak left behind.
+            let mut pool = self.idle();
+            let mut idle = pool.pop_front_if(is_stale).or_else(|| pool.pop_back())?;
+            drop(pool);
+            if !is_stale(&mut idle) && idle.connection.is_open() {
+                return Some(idle);
             }
-            // A server that answered early may never read the rest of its last request.
-            let wait = (self.timeout / 10).min(BODY_WAIT);
-            if connection.is_ready()
-                || matches!(timeout_at(now + wait, connection.ready()).await, Ok(Ok(())))
-            {
-                return Some(connection);
-            }
+            idle.connection.close();
         }
     }
 
@@ -162,10 +179,7 @@ impl Client {
         let connecting = self.connector.clone().call(self.origin.clone());
         let stream = timeout(wait, connecting).await.map_err(|_| self.unreachable("timed out"))?;
         let stream = stream.map_err(|error| self.unreachable(error))?;
-        let (connection, driver) =
-            http1::handshake(stream).await.map_err(|error| self.unreachable(error))?;
-        tokio::spawn(driver);
-        Ok(connection)
+        Connection::over(stream).await.map_err(|error| self.unreachable(error))
     }
 
     fn unreachable(&self, cause: impl Into<Error>) -> Error {
@@ -176,50 +190,58 @@ impl Client {
     /// The status alone decides. A body that is long, slow or cut short changes nothing.
     async fn finish(
         &self,
-        connection: Connection,
+        mut connection: Connection,
         response: Response<Incoming>,
         start: Instant,
     ) -> Result<(), Error> {
-        let (head, mut body) = response.into_parts();
-        let mut text = Vec::new();
-        let complete = body.is_end_stream() || {
-            let deadline = (Instant::now() + BODY_WAIT).min(start + self.timeout * 9 / 10);
-            timeout_at(deadline, read(&mut body, &mut text)).await.unwrap_or(false)
+        let (mut head, body) = response.into_parts();
+        let (failed, mut text) = (!head.status.is_success(), Vec::new());
+        let reusable = connection.is_done(&body) || {
+            let mut rest = std::pin::pin!(connection.finish(body, failed.then_some(&mut text)));
+            // A short body has mostly come with its status, and then needs no timer.
+            match rest.as_mut().now_or_never() {
+                Some(reusable) => reusable,
+                None => {
+                    let deadline = (Instant::now() + BODY_WAIT).min(start + self.timeout * 9 / 10);
+                    timeout_at(deadline, rest).await.unwrap_or(false)
+                }
+            }
         };
-        if complete {
-            self.idle.lock().unwrap_or_else(PoisonError::into_inner).push((connection, start));
+        let outcome = if failed { Err(reply::error(&head, &text)) } else { Ok(()) };
+        if reusable {
+            head.headers.clear();
+            self.idle().push_back(Idle { connection, used: start, headers: head.headers });
         }
-        if head.status.is_success() {
-            return Ok(());
-        }
-        Err(reply::error(&head, &text))
+        outcome
     }
 }
 
-/// Whether the body ended within the limit.
-async fn read(body: &mut Incoming, text: &mut Vec<u8>) -> bool {
-    while let Some(frame) = body.frame().await {
-        let Ok(frame) = frame else { return false };
-        let data = frame.into_data().unwrap_or_default();
-        let room = MAX_RESPONSE - text.len();
-        text.extend_from_slice(&data[..data.len().min(room)]);
-        if data.len() > room {
-            return false;
-        }
-    }
-    true
-}
-
-fn broken(cause: hyper::Error) -> Error {
+fn unanswered(cause: hyper::Error) -> Error {
+    let answered = cause.is_parse();
     let message = format!("no valid answer from the handler: {}", Error::from(cause).message);
-    Error::cut_off(message)
+    // A service that answers, however badly, has not been killed by the message.
+    if answered { Error::new(ErrorKind::Error, message) } else { Error::cut_off(message) }
+}
+
+/// In TLS 1.3 a client is done before the server has judged it, so a refusal follows the request.
+fn ends_handshake(error: &hyper::Error) -> bool {
+    use AlertDescription::{BadCertificate, CertificateRequired, HandshakeFailure};
+    let tls = error.source().and_then(|cause| cause.downcast_ref::<io::Error>()?.get_ref());
+    matches!(
+        tls.and_then(|cause| cause.downcast_ref()),
+        Some(rustls::Error::AlertReceived(CertificateRequired | BadCertificate | HandshakeFailure))
+    )
 }
 
 fn connector(origin: &Uri, ca: Option<&Path>) -> anyhow::Result<HttpsConnector<HttpConnector>> {
     let mut roots = rustls::RootCertStore::empty();
     if let Some(path) = ca {
         let place = || format!("cannot read certificates from {}", path.display());
-        for certificate in CertificateDer::pem_file_iter(path).with_context(place)? {
+        let mut pem = Vec::new();
+        let file = File::open(path).with_context(place)?;
+        file.take(MAX_CA as u64 + 1).read_to_end(&mut pem).with_context(place)?;
+        ensure!(pem.len() <= MAX_CA, "{} is over {} MiB", path.display(), MAX_CA >> 20);
+        for certificate in CertificateDer::pem_slice_iter(&pem) {
             roots.add(certificate.with_context(place)?).with_context(place)?;
         }
         ensure!(!roots.is_empty(), "{} holds no PEM certificate", path.display());

@@ -10,6 +10,8 @@ use crate::model::{Error, Message};
 
 /// Far past what any server accepts, and within what a `HeaderMap` holds.
 const MAX_HEADERS: usize = 1000;
+/// Of the key and the headers together.
+const MAX_BYTES: usize = 1 << 20;
 
 /// `%` is encoded too, so that decoding gives back the exact bytes.
 const VALUE: &AsciiSet = &CONTROLS.add(b'%');
@@ -33,25 +35,31 @@ const ATTRIBUTE: &AsciiSet = &VALUE.add(b' ').add(b'"');
 /// An attribute's prefix on Kafka, on AMQP (two spellings) and on HTTP.
 const ATTRIBUTE_PREFIXES: [&str; 4] = ["ce_", "cloudevents_", "cloudevents:", "ce-"];
 
-pub(super) fn describe(message: &Message) -> Result<HeaderMap, Error> {
-    let mut headers = HeaderMap::with_capacity(12);
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"));
-    let mut set = |name, value| headers.insert(HeaderName::from_static(name), value);
-    set("retake-id", encode(message.id().as_bytes(), VALUE));
-    set("retake-source", encode(message.source().as_bytes(), VALUE));
-    set("retake-sequence", message.offset().into());
-    set("retake-attempt", message.attempt().into());
+/// Constants, so that no call has to check their spelling.
+const ID: HeaderName = HeaderName::from_static("retake-id");
+const SOURCE: HeaderName = HeaderName::from_static("retake-source");
+const SEQUENCE: HeaderName = HeaderName::from_static("retake-sequence");
+const ATTEMPT: HeaderName = HeaderName::from_static("retake-attempt");
+const KEY: HeaderName = HeaderName::from_static("retake-key");
+const FIRST: HeaderValue = HeaderValue::from_static("1");
+const BYTES: HeaderValue = HeaderValue::from_static("application/octet-stream");
+
+pub(super) fn describe(message: &Message, headers: &mut HeaderMap) -> Result<(), Error> {
+    fits(message)?;
+    headers.reserve(12);
+    headers.insert(CONTENT_TYPE, BYTES);
+    headers.insert(ID, encode(message.id().as_bytes(), VALUE));
+    headers.insert(SOURCE, encode(message.source().as_bytes(), VALUE));
+    headers.insert(SEQUENCE, message.offset().into());
+    headers.insert(ATTEMPT, if message.attempt() == 1 { FIRST } else { message.attempt().into() });
     if let Some(key) = message.key() {
-        set("retake-key", encode(key, VALUE));
+        headers.insert(KEY, encode(key, VALUE));
     }
     if message.is_tombstone() {
-        set("retake-tombstone", HeaderValue::from_static("true"));
+        headers.insert("retake-tombstone", HeaderValue::from_static("true"));
     }
 
-    for (index, (name, value)) in message.headers().enumerate() {
-        if index == MAX_HEADERS {
-            return Err(Error::permanent(format!("the message has over {MAX_HEADERS} headers")));
-        }
+    for (name, value) in message.headers() {
         let prefixed = format!("retake-header-{}", percent_encode(name, NAME));
         let prefixed = HeaderName::try_from(prefixed)
             .map_err(|_| Error::permanent("a header's name is too long for HTTP"))?;
@@ -60,7 +68,25 @@ pub(super) fn describe(message: &Message) -> Result<HeaderMap, Error> {
             headers.insert(name, value);
         }
     }
-    Ok(headers)
+    Ok(())
+}
+
+/// A server would hang up on more, which would read as a failure of the connection.
+fn fits(message: &Message) -> Result<(), Error> {
+    let mut bytes = message.key().map_or(0, <[u8]>::len);
+    for (index, (name, value)) in message.headers().enumerate() {
+        if index == MAX_HEADERS {
+            return Err(Error::permanent(format!("the message has over {MAX_HEADERS} headers")));
+        }
+        bytes += name.len() + value.map_or(0, <[u8]>::len);
+    }
+    if bytes > MAX_BYTES {
+        let limit = MAX_BYTES >> 20;
+        return Err(Error::permanent(format!(
+            "the message's key and headers are over {limit} MiB"
+        )));
+    }
+    Ok(())
 }
 
 /// The few headers that also pass under their usual names.

@@ -1,6 +1,7 @@
 //! The handler for services in any language: one POST for each attempt.
 
 mod client;
+mod connection;
 mod headers;
 mod reply;
 #[cfg(test)]
@@ -37,6 +38,6 @@ impl HttpHandler {
 
 impl Handler for HttpHandler {
     async fn handle(&self, message: Message) -> Result<(), Error> {
-        self.0.post(|| headers::describe(&message), message.body_bytes()).await
+        self.0.post(|headers| headers::describe(&message, headers), || message.body_bytes()).await
     }
 }

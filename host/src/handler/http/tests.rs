@@ -5,6 +5,7 @@ use std::process::Command;
 use std::sync::{Arc, mpsc};
 
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use rustls::server::WebPkiClientVerifier as Clients;
 
 use super::*;
 use crate::model::{ErrorKind, Header, Partition, Parts};
@@ -174,6 +175,100 @@ async fn the_status_decides_even_if_the_body_is_huge_or_never_ends() {
 }
 
 #[tokio::test]
+async fn interim_empty_and_untidy_answers_are_successes() {
+    let replies = [
+        &format!("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nlink: </a>\r\n\r\n{OK}"),
+        "HTTP/1.1 204 \r\n\r\n",
+        "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\na\r\n1\r\nb\r\n0\r\n\r\n",
+        &reply(200, "folded: a\r\n b\r\nspaced : a\r\nnot a header\r\n", "ok"),
+    ];
+    assert_eq!(outcomes(&replies, 4).await, (vec![Ok(()); 4], vec![0; 4]));
+}
+
+#[tokio::test]
+async fn only_a_broken_connection_makes_a_message_a_crash_suspect() {
+    assert!(error_for(HANG_UP).await.is_cut_off());
+    assert!(!error_for("not HTTP\r\n\r\n").await.is_cut_off());
+}
+
+/// More than the sockets of both ends hold.
+fn large_message() -> Message {
+    let body = vec![b'x'; 32 << 20];
+    Message::new(&Partition::new("orders", 0), Parts { body: Some(&body), ..Parts::default() }, [])
+}
+
+/// Calls a server that writes `early` once the request has begun, and reads it only after the call
+/// has ended or been dropped. Gives the outcome, and the bytes that then still arrive.
+async fn call_a_slow_reader(early: &'static str) -> (Option<Result<(), Error>>, usize) {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let handler = handler(&config(&format!("http://{}", listener.local_addr().unwrap())));
+    let mut call = Box::pin(handler.handle(large_message()));
+    let begin = async {
+        let mut stream = listener.accept().await.unwrap().0;
+        stream.read_u8().await.unwrap();
+        stream.write_all(early.as_bytes()).await.unwrap();
+        stream
+    };
+    let mut stream = tokio::select! {
+        stream = begin => stream,
+        outcome = &mut call => panic!("{outcome:?}"),
+    };
+    let outcome = if early.is_empty() { None } else { Some((&mut call).await) };
+    drop(call);
+    let mut rest = Vec::new();
+    let closed = tokio::time::timeout(Duration::from_secs(60), stream.read_to_end(&mut rest));
+    let _ = closed.await.expect("the connection stays open");
+    (outcome, rest.len())
+}
+
+#[tokio::test]
+async fn a_call_that_is_over_sends_no_more_and_leaves_no_connection() {
+    let (_, arrived) = call_a_slow_reader("").await;
+    assert!(arrived < 32 << 20, "a call that timed out was delivered later");
+    let refusal = "HTTP/1.1 413 X\r\ncontent-length: 0\r\n\r\n";
+    let (outcome, arrived) = call_a_slow_reader(refusal).await;
+    assert_eq!(outcome.unwrap().unwrap_err().status, Some(413));
+    assert!(arrived < 32 << 20);
+}
+
+#[tokio::test]
+async fn a_request_that_is_answered_early_is_still_sent_whole() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let handler = handler(&config(&format!("http://{}", listener.local_addr().unwrap())));
+    let server = std::thread::spawn(move || {
+        let mut stream = listener.accept().unwrap().0;
+        stream.peek(&mut [0]).unwrap();
+        stream.write_all(OK.as_bytes()).unwrap();
+        read_request(&mut stream).unwrap().len()
+    });
+    handler.handle(large_message()).await.unwrap();
+    drop(handler);
+    assert!(server.join().unwrap() > 32 << 20);
+}
+
+#[tokio::test]
+async fn a_connection_that_was_closed_while_idle_has_had_no_request() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let handler = handler(&config(&format!("http://{}", listener.local_addr().unwrap())));
+    let answer = async {
+        let mut stream = listener.accept().await.unwrap().0;
+        tokio::io::AsyncReadExt::read(&mut stream, &mut [0; 4096]).await.unwrap();
+        tokio::io::AsyncWriteExt::write_all(&mut stream, OK.as_bytes()).await.unwrap();
+        stream
+    };
+    let (stream, outcome) = tokio::join!(answer, handler.handle(message(b"k", &[])));
+    outcome.unwrap();
+    let listener = TcpStream::from(OwnedFd::from(listener.into_std().unwrap()));
+    for socket in [stream.into_std().unwrap(), listener] {
+        let _ = socket.shutdown(Shutdown::Both);
+    }
+    // The runtime polls its sockets whenever it sleeps.
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    assert_eq!(handler.handle(message(b"k", &[])).await.unwrap_err().kind, ErrorKind::Connect);
+}
+
+#[tokio::test]
 async fn a_stale_connection_is_no_failure() {
     assert_eq!(outcomes(&[OK, HANG_UP, OK], 2).await, (vec![Ok(()), Ok(())], vec![0, 0, 1]));
 }
@@ -207,8 +302,8 @@ async fn credentials_reach_no_error() {
     assert!(!refused.contains("hunter") && !refused.contains("token"), "{refused}");
 }
 
-#[tokio::test]
-async fn https_trusts_a_private_authority_only_when_told_to() {
+/// An HTTPS server whose authority is `ca.pem` in the folder.
+fn secure_server(asks_for_certificate: bool) -> (HttpConfig, tempfile::TempDir) {
     let dir = tempfile::tempdir().unwrap();
     let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
     for arguments in [
@@ -223,14 +318,19 @@ async fn https_trusts_a_private_authority_only_when_told_to() {
     let chain = vec![CertificateDer::from_pem_file(dir.path().join("cert.pem")).unwrap()];
     let key = PrivateKeyDer::from_pem_file(dir.path().join("key.pem")).unwrap();
     let tls = rustls::ServerConfig::builder_with_provider(client::cryptography());
-    let tls = tls
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(chain, key);
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(dir.path().join("ca.pem")).unwrap()).unwrap();
+    let clients = match asks_for_certificate {
+        true => {
+            Clients::builder_with_provider(roots.into(), client::cryptography()).build().unwrap()
+        }
+        false => Clients::no_client_auth(),
+    };
+    let tls = tls.with_safe_default_protocol_versions().unwrap();
+    let tls = tls.with_client_cert_verifier(clients).with_single_cert(chain, key);
     let tls = Arc::new(tls.unwrap());
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut config = config(&format!("https://{}", listener.local_addr().unwrap()));
+    let config = config(&format!("https://{}", listener.local_addr().unwrap()));
     std::thread::spawn(move || {
         for stream in listener.incoming().take(2) {
             let session = rustls::ServerConnection::new(Arc::clone(&tls)).unwrap();
@@ -238,9 +338,24 @@ async fn https_trusts_a_private_authority_only_when_told_to() {
             if read_request(&mut stream).is_some() {
                 stream.write_all(OK.as_bytes()).unwrap();
             }
+            let _ = stream.sock.read_to_end(&mut Vec::new());
         }
     });
+    (config, dir)
+}
 
+#[tokio::test]
+async fn a_server_that_wants_a_client_certificate_was_never_reached() {
+    let (mut config, dir) = secure_server(true);
+    config.ca = Some(dir.path().join("ca.pem"));
+    let error = handler(&config).handle(message(b"k", &[])).await.unwrap_err();
+    assert_eq!(error.kind, ErrorKind::Connect, "{error}");
+    assert!(error.message.contains("CertificateRequired"), "{error}");
+}
+
+#[tokio::test]
+async fn https_trusts_a_private_authority_only_when_told_to() {
+    let (mut config, dir) = secure_server(false);
     let error = handler(&config).handle(message(b"k", &[])).await.unwrap_err();
     assert_eq!(error.kind, ErrorKind::Connect);
     assert!(error.message.contains("certificate"), "{error}");

@@ -91,9 +91,11 @@ impl Webhook {
         let lines: String = alerts.iter().map(|alert| format!("\n- {alert}")).collect();
         let text = format!("retake {} on {host}{lines}", self.consumer);
         let body = json!({"text": text, "consumer": self.consumer, "host": host, "alerts": alerts});
-        let headers = [(CONTENT_TYPE, HeaderValue::from_static("application/json"))];
-        let post =
-            self.client.post(|| Ok(HeaderMap::from_iter(headers.clone())), body.to_string().into());
+        let describe = |headers: &mut HeaderMap| {
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            Ok(())
+        };
+        let post = self.client.post(describe, || body.to_string().into());
         let result = match timeout(TIMEOUT, post).await {
             // A webhook's secret is often its path, which an answer may repeat.
             Ok(Err(error)) if let Some(status) = error.status => {
