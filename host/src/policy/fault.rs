@@ -35,6 +35,8 @@ pub enum Fault {
     Route(String),
     #[error("trapped: {0}")]
     Trap(String),
+    #[error("could not be started ({0}); it reserves 4 GiB of address space, so check `ulimit -v`")]
+    Start(String),
 }
 
 impl Fault {
@@ -49,7 +51,7 @@ impl Fault {
             Self::TooLong { .. } | Self::BadLabel(_) | Self::Delay { .. } | Self::Route(_) => {
                 "bad-decision"
             }
-            Self::Trap(_) => "trap",
+            Self::Trap(_) | Self::Start(_) => "trap",
         }
     }
 

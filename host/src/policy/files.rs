@@ -73,6 +73,11 @@ impl Files {
         self.due.take_if(|due| *due <= now).is_some()
     }
 
+    /// Whether a file differs from when it was last looked at.
+    pub fn have_moved(&self) -> bool {
+        self.files.iter().any(|file| stamp(&file.path) != file.stamp)
+    }
+
     /// Takes the files as they are now, ahead of a reload that does not wait.
     pub fn accept(&mut self) {
         self.have_settled(Instant::now());

@@ -16,7 +16,12 @@ impl Instance {
     pub fn new(compiled: &PolicyPre<Host>) -> Result<Self, Fault> {
         let mut store = Store::new(compiled.engine(), Host::default());
         store.limiter(|host| host);
-        let exports = call(&mut store, limits::SETUP_FUEL, 0, |store| compiled.instantiate(store))?;
+        let start = |store: &mut Store<Host>| compiled.instance_pre().instantiate(store);
+        let instance = match call(&mut store, limits::SETUP_FUEL, 0, start) {
+            Err(Fault::Trap(why)) => return Err(Fault::Start(why)),
+            instance => instance?,
+        };
+        let exports = call(&mut store, 0, 0, |store| contract::Policy::new(store, &instance))?;
         Ok(Self { store, exports })
     }
 

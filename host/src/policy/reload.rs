@@ -58,6 +58,9 @@ impl Reload {
             Err(error) => self.emit(PolicyEvent::ShadowRefused { error: &error }),
         }
         match vet::candidate(&self.latest) {
+            // Compiling can take seconds. What was read may be half of a deploy whose other half
+            // has come since, and the watcher will read both once they rest.
+            _ if !asked && self.files.have_moved() => {}
             Ok((policy, _)) => self.seat_policy(policy, asked),
             Err(error) => self.refuse(&error),
         }

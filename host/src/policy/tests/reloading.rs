@@ -144,6 +144,39 @@ fn a_config_map_swaps_module_and_settings_together() {
 }
 
 #[test]
+fn a_module_is_not_seated_if_its_config_changes_during_the_reload() {
+    let mut host = Host::start("module = 'p.wasm'");
+    let before = host.label();
+    host.put("p.wasm", shipped("service-bus").unwrap());
+    host.poll(Duration::ZERO);
+    assert!(host.reload.files.have_settled(host.now + Duration::from_millis(200)));
+    host.put("retake.toml", format!("{HEAD}[policy]\nmodule = 'p.wasm'\n"));
+    host.reload.run(false);
+    assert_eq!(host.label(), before);
+    host.configure("module = 'p.wasm'\nsettings.delay = '7s'");
+    assert_eq!(host.action(500), Action::Retry { delay: 7000 });
+}
+
+#[test]
+fn a_module_under_a_new_name_goes_live_only_with_its_settings_in_either_order() {
+    let next = "module = 'v2.wasm'\nsettings.delay = '7s'";
+    for module_first in [true, false] {
+        let mut host = Host::start("module = 'p.wasm'");
+        let before = host.label();
+        for is_module in [module_first, !module_first] {
+            assert_eq!(host.label(), before);
+            if is_module {
+                host.put("v2.wasm", shipped("service-bus").unwrap());
+                host.settle();
+            } else {
+                host.configure(next);
+            }
+        }
+        assert_eq!(host.action(500), Action::Retry { delay: 7000 });
+    }
+}
+
+#[test]
 fn a_bad_candidate_leaves_the_policy_in_force() {
     let mut host = Host::start("");
     let before = host.label();
