@@ -1,5 +1,6 @@
 //! What a policy answers.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -19,8 +20,9 @@ use serde::Deserialize;
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Decision {
-    pub(crate) class: String,
-    pub(crate) reason: String,
+    /// Borrowed for the SDK's own words, so that its usual decisions allocate nothing.
+    pub(crate) class: Cow<'static, str>,
+    pub(crate) reason: Cow<'static, str>,
     pub(crate) action: Action,
 }
 
@@ -35,6 +37,10 @@ pub enum Action {
     DeadLetter { route: Option<String>, then: Then },
     /// See [`discard`].
     Discard,
+}
+
+impl Action {
+    pub(crate) const PARK: Self = Self::DeadLetter { route: None, then: Then::Park };
 }
 
 /// What the later messages of a dead letter's key do.
@@ -87,7 +93,7 @@ pub fn pause(class: impl Into<String>, delay: Duration) -> Decision {
 /// assert_eq!(decision.action(), &Action::DeadLetter { route: Some("review".into()), then: Halt });
 /// ```
 pub fn dead_letter(class: impl Into<String>) -> Decision {
-    Decision::new(class.into(), Action::DeadLetter { route: None, then: Then::Park })
+    Decision::new(class.into(), Action::PARK)
 }
 
 /// Drops the message for good. The host counts and logs it.
@@ -102,17 +108,21 @@ pub fn discard(class: impl Into<String>) -> Decision {
 
 impl Decision {
     fn new(class: String, action: Action) -> Self {
-        Self { class, reason: String::new(), action }
+        Self { class: class.into(), ..Self::fixed("", "", action) }
+    }
+
+    pub(crate) fn fixed(class: &'static str, reason: &'static str, action: Action) -> Self {
+        Self { class: class.into(), reason: reason.into(), action }
     }
 
     /// Gives the operator a reason. The host keeps its first 1,024 bytes.
     pub fn because(self, reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), ..self }
+        Self { reason: Cow::Owned(reason.into()), ..self }
     }
 
     /// Replaces the class.
     pub fn with_class(self, class: impl Into<String>) -> Self {
-        Self { class: class.into(), ..self }
+        Self { class: Cow::Owned(class.into()), ..self }
     }
 
     /// Sends a dead letter to the route `name`. Other actions stay as they are, so this can follow

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::time::to_millis;
-use crate::{Decision, Failure, MAX_DELAY, dead_letter, millis, retry};
+use crate::{Action, Decision, Failure, MAX_DELAY, millis};
 
 /// How long to wait after each failed attempt, and when to give up.
 ///
@@ -141,9 +141,9 @@ impl Backoff {
     /// transient](Failure::is_transient).
     pub fn decide(&self, failure: &Failure) -> Decision {
         if failure.attempt() < self.attempts {
-            retry("transient", self.delay(failure))
+            Decision::fixed("transient", "", Action::Retry(self.delay(failure)))
         } else {
-            dead_letter("exhausted").because("no attempts are left")
+            Decision::fixed("exhausted", "no attempts are left", Action::PARK)
         }
     }
 

@@ -73,7 +73,13 @@ impl<'de> Deserializer<'de> for Reader<'de> {
         visitor: V,
     ) -> Result<V::Value, Error> {
         match self.0 {
-            Value::String(text) => visitor.visit_enum(BorrowedStrDeserializer::new(text)),
+            // Any letter case will do, as in the rest of the config, if just one variant fits.
+            Value::String(text) => {
+                let mut alike = variants.iter().filter(|name| name.eq_ignore_ascii_case(text));
+                let name = alike.next().filter(|_| alike.next().is_none());
+                visitor
+                    .visit_enum(BorrowedStrDeserializer::new(name.map_or(text.as_str(), |it| it)))
+            }
             Value::Object(table) if table.len() == 1 => visitor.visit_enum(Table::new(table)),
             _ => Err(Error::unknown_variant("", variants)),
         }

@@ -16,7 +16,7 @@ use crate::{Failure, Kind};
 #[serde(default, deny_unknown_fields)]
 pub(super) struct When {
     pub status: AnyOf<Statuses>,
-    kind: AnyOf<Kind>,
+    kind: AnyOf<AnyCase>,
     #[serde(rename = "type")]
     pub type_name: AnyOf<Pattern>,
     pub message: AnyOf<Phrase>,
@@ -29,7 +29,7 @@ impl When {
     /// first, because each text costs a call to the host.
     pub fn holds_but_for_message(&self, failure: &Failure) -> bool {
         self.status.allows(|range| failure.status().is_some_and(|status| range.0.contains(&status)))
-            && self.kind.allows(|kind| *kind == failure.kind())
+            && self.kind.allows(|kind| kind.0 == failure.kind())
             && self.type_name.allows(|pattern| pattern.matches(failure.type_name()))
             && self.source.allows(|pattern| pattern.matches(failure.source()))
             && self.header.0.iter().all(|(name, patterns)| {
@@ -105,6 +105,16 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Values<T> {
     }
 }
 
+#[derive(Debug)]
+struct AnyCase(Kind);
+
+impl<'de> Deserialize<'de> for AnyCase {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?.to_ascii_lowercase();
+        Kind::deserialize(StrDeserializer::new(&name)).map(Self)
+    }
+}
+
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub(super) struct Statuses(pub RangeInclusive<u16>);
@@ -139,12 +149,18 @@ impl TryFrom<String> for Statuses {
 
 /// Text to be found anywhere, in any letter case.
 #[derive(Debug, Deserialize)]
-#[serde(from = "String")]
+#[serde(try_from = "String")]
 pub(super) struct Phrase(pub String);
 
-impl From<String> for Phrase {
-    fn from(text: String) -> Self {
-        Self(text.to_lowercase())
+impl TryFrom<String> for Phrase {
+    type Error = &'static str;
+
+    /// An empty variable would otherwise widen a rule, which may discard, to every failure.
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if text.is_empty() {
+            return Err("an empty phrase would match every error");
+        }
+        Ok(Self(text.to_lowercase()))
     }
 }
 

@@ -16,7 +16,7 @@ use self::index::Index;
 use self::outage::Outage;
 use self::rule::Rule;
 use crate::backoff::table::Table;
-use crate::{Action, Backoff, Decision, Failure, Kind, Policy, Route, Then, dead_letter, pause};
+use crate::{Action, Backoff, Decision, Failure, Kind, Policy, Route, Then};
 
 /// What `standard` decides with its default settings: pause in an outage, retry a transient failure
 /// with [`Backoff::default`], and dead-letter the rest.
@@ -120,11 +120,11 @@ impl Defaults {
     fn decide(&self, failure: &Failure) -> Decision {
         if failure.is_outage_after(self.outage.after) {
             let class = if failure.kind() == Kind::Connect { "unreachable" } else { "outage" };
-            pause(class, self.outage.delay(failure))
+            Decision::fixed(class, "", Action::Pause(self.outage.delay(failure)))
         } else if failure.is_transient() {
             self.backoff.decide(failure)
         } else {
-            dead_letter("permanent").because("another try cannot succeed")
+            Decision::fixed("permanent", "another try cannot succeed", Action::PARK)
         }
     }
 }

@@ -116,7 +116,7 @@ fn a_rule_inherits_what_it_leaves_out() {
 #[test]
 fn the_index_finds_the_rule_that_a_scan_finds() {
     let mut random = fastrand::Rng::with_seed(2);
-    let words = ["a", "b", "c", "", "ab", "aab", "abab", "baa", "aabaaab", "cabaabc"];
+    let words = ["a", "b", "c", " ", "ab", "aab", "abab", "baa", "aabaaab", "cabaabc"];
     for _ in 0..200 {
         let rules = (0..random.usize(..30)).map(|_| {
             let mut text = || random.choice([json!("a"), json!("a*"), json!(["b", "c"])]).unwrap();
@@ -142,6 +142,14 @@ fn the_index_finds_the_rule_that_a_scan_finds() {
 }
 
 #[test]
+fn words_may_have_any_letter_case() {
+    let rule = json!({"when": {"kind": "Timeout"}, "action": "Dead-Letter", "then": "HALT"});
+    let policy = with(json!({"backoff": {"jitter": "None"}, "rules": [rule]}));
+    assert_eq!(policy.decide(&Failure::of(Kind::Timeout)), dead_letter("rule").then(Halt));
+    assert_eq!(policy.decide(&Failure::http(503)), retry("transient", secs(2)));
+}
+
+#[test]
 fn mistakes_are_refused_with_their_path() {
     let rule = |rule: Value| json!({"rules": [{"action": "discard"}, rule]});
     let when = |when: Value| rule(json!({"action": "retry", "when": when}));
@@ -159,6 +167,8 @@ fn mistakes_are_refused_with_their_path() {
         (when(json!({"status": [500, "5x"]})), "rules.1.when.status.1: expected a status"),
         (when(json!({"status": 50})), "rules.1.when.status: expected a status"),
         (when(json!({"status": []})), "rules.1.when.status: an empty list matches nothing"),
+        (when(json!({"message": ["a", ""]})), "rules.1.when.message.1: an empty phrase would"),
+        (when(json!({"kind": "slow"})), "rules.1.when.kind: expected one of: http, grpc"),
         (when(json!({"code": 1})), "rules.1.when.code: unknown field `code`"),
     ];
     for (settings, expected) in mistakes {
