@@ -60,6 +60,25 @@ tests:
               summary: "billing cannot serve part of orders"
               runbook: docs/runbook.md#retakepartitionbroken
 
+  - name: RetakePartitionBroken, by a restore that never ends
+    interval: 1m
+    input_series:
+      - series: 'retake_partitions{consumer="billing",source="orders",state="broken"}'
+        values: 0x40
+      - series: 'retake_partitions{consumer="billing",source="orders",state="restoring"}'
+        values: 1x40
+      - series: 'retake_partitions{consumer="healthy",source="orders",state="restoring"}'
+        values: 1x12 0 1x12 0x15
+    alert_rule_test:
+      - { alertname: RetakePartitionBroken, eval_time: 12m }
+      - alertname: RetakePartitionBroken
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { consumer: billing, source: orders, severity: critical }
+            exp_annotations:
+              summary: "billing cannot serve part of orders"
+              runbook: docs/runbook.md#retakepartitionbroken
+
   - name: RetakePartitionHalted
     interval: 1m
     input_series:

@@ -22,7 +22,13 @@ groups:
           runbook: docs/runbook.md#retakesourceunowned
 
       - alert: RetakePartitionBroken
-        expr: sum by (consumer, source) (retake_partitions{state="broken"}) > 0
+        # A restore that never ends serves nothing either, and its host may well be ready.
+        expr: |
+          sum by (consumer, source) (
+            retake_partitions{state="broken"}
+              or (min_over_time(retake_partitions{state="restoring"}[15m])
+                and retake_partitions{state="restoring"} offset 15m)
+          ) > 0
         for: 1m
         labels: { severity: critical }
         annotations:

@@ -21,14 +21,15 @@ impl Reminder {
     pub fn record(&self, event: Event<'_>) {
         let Event::Tick(stats) = event else { return };
         for (source, depth) in self.due(stats) {
-            let Depth { parked_keys, parked, dead, .. } = depth;
+            let Depth { parked_keys, dead, .. } = depth;
             let oldest = format_duration(depth.oldest_dead / 1000 * 1000);
             let what = if parked_keys > 0 { "keys are parked behind" } else { "there are open" };
             warn!(
                 source,
                 parked_keys,
-                parked,
                 dead,
+                // Not `Depth::parked`, which has those in line behind a retry too.
+                ledger_entries = depth.entries(),
                 %oldest,
                 "{what} dead letters: see `retake dlq stats`"
             );
@@ -60,5 +61,18 @@ mod tests {
         let warns =
             |&second: &u64| !reminder.due(&stats(second * 1000, dead_at(second))).is_empty();
         assert_eq!(Vec::from_iter((0..300).filter(warns)), [5, 65, 125]);
+    }
+
+    #[test]
+    fn messages_behind_a_retry_are_not_called_parked() {
+        let mut stats = stats(0, 1);
+        stats.partitions.truncate(1);
+        (stats.partitions[0].waiting, stats.partitions[0].stored) = (1, 50);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let log = tracing_subscriber::fmt().with_ansi(false).with_writer(file.reopen().unwrap());
+        let warn = || Reminder::default().record(Event::Tick(&stats));
+        tracing::subscriber::with_default(log.finish(), warn);
+        let line = std::fs::read_to_string(file).unwrap();
+        assert!(line.contains(" parked_keys=1 dead=1 ledger_entries=50 oldest="), "{line}");
     }
 }

@@ -91,7 +91,13 @@ impl Alerts {
 
     pub fn tick(&mut self, stats: &Stats) {
         let recent = |raised: &mut Millis| stats.at.saturating_sub(*raised) < self.repeat;
-        self.kinds.retain(|_, raised| recent(raised));
+        // One that is still to be posted would be listed twice, and crowd out other kinds.
+        let unposted = |kind: &Kind| {
+            let is_it =
+                |alert: &Alert| matches!(alert, Alert::DeadLetter { kind: it, .. } if it == kind);
+            self.letters.iter().any(is_it)
+        };
+        self.kinds.retain(|kind, raised| recent(raised) || unposted(kind));
         self.limits.retain(|_, raised| recent(raised));
         for (name, depth) in Depth::by_source(stats) {
             let Depth { dead, parked_keys, oldest_dead, .. } = depth;
@@ -142,7 +148,7 @@ impl fmt::Display for Alert {
         match self {
             Self::DeadLetter { kind: Kind { source, class, kind, status, .. }, .. } => {
                 let status = status.map(|status| format!(" {status}")).unwrap_or_default();
-                let (source, class) = (plain(source), plain(class));
+                let (source, class) = (plain(source), plain(class).replace('.', "?"));
                 write!(f, "{source}: a dead letter of class {class} ({kind}{status})")
             }
             Self::MoreDeadLetters { count } => write!(f, "dead letters of other kinds: {count}"),
@@ -159,7 +165,8 @@ impl fmt::Display for Alert {
     }
 }
 
-/// Chat services turn marks in `text` into links and mentions, and a class can come from a message.
+/// Chat services turn marks in `text` into links and mentions. A class can come from a message, so
+/// it loses its dots too, as they make a link of a bare host name.
 fn plain(name: &str) -> String {
     name.replace(|c: char| !c.is_alphanumeric() && !"-_. ".contains(c), "?")
 }

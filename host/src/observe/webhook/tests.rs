@@ -55,3 +55,15 @@ fn a_flood_of_kinds_makes_one_short_post_and_later_ones_wait_for_the_next() {
     webhook.lock().posted(alerts);
     assert_eq!(take(&webhook), ["dead letters of other kinds: 1"]);
 }
+
+#[test]
+fn a_kind_is_listed_once_however_long_posts_fail() {
+    let webhook = webhook();
+    for hour in 0..30 {
+        webhook.record(Event::Tick(&stats(hour * 60 * MINUTE, 0)));
+        dead_letter(hour * 60 * MINUTE, "a", 400, |event| webhook.record(event));
+    }
+    dead_letter(30 * 60 * MINUTE, "pay.example", 400, |event| webhook.record(event));
+    let line = |class| format!("orders: a dead letter of class {class} (http 400)");
+    assert_eq!(take(&webhook), ["a", "pay?example"].map(line));
+}
