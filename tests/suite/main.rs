@@ -8,6 +8,7 @@ mod crashes;
 mod examples;
 mod faults;
 mod kafka;
+mod limits;
 mod offline;
 mod operating;
 mod outages;

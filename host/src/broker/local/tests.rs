@@ -3,7 +3,7 @@ use std::io::Write;
 
 use tempfile::TempDir;
 
-use super::topic::MAX_LINE;
+use super::topic::{MAX_LINE, MOST_MESSAGES};
 use super::*;
 use crate::ledger::Key;
 use crate::model::Message;
@@ -241,4 +241,12 @@ fn a_newer_or_foreign_database_is_refused() {
 #[test]
 fn a_name_cannot_leave_the_folder() {
     assert!(file_in(Path::new("data"), "../orders", "jsonl").is_err());
+}
+
+#[test]
+fn a_line_of_very_many_messages_comes_in_batches() {
+    let mut folder = Folder::with("{}".repeat(MOST_MESSAGES) + "{\"body\": \"a\"}\n?");
+    assert_eq!(folder.topic.read().messages.len(), MOST_MESSAGES);
+    assert!(folder.read().starts_with(&format!("{MOST_MESSAGES}:a")));
+    assert!(folder.read().starts_with(":2: expected a message"));
 }

@@ -18,6 +18,8 @@ use crate::model::{Message, Packer};
 /// The longest line, in bytes.
 pub const MAX_LINE: usize = 16 << 20;
 const BATCH_MESSAGES: usize = 1024;
+/// A batch ends here even within a line. The rest of that line is then read again, so not sooner.
+pub const MOST_MESSAGES: usize = 64 * BATCH_MESSAGES;
 const BATCH_BYTES: usize = 512 << 10;
 /// How much of the latest message is kept, to find the place again.
 const GUARD: usize = 512;
@@ -191,6 +193,9 @@ impl Topic {
                 rest = &rest[length..];
                 self.place.byte = byte + (content.len() - rest.len()) as u64;
                 self.place.lines = lines;
+                if batch.messages.len() >= MOST_MESSAGES {
+                    return Ok(None);
+                }
             }
             if !ended {
                 return Ok(Some(Stop::End));
