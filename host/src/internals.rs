@@ -23,8 +23,8 @@ pub mod handler {
 
 pub mod ledger {
     pub use crate::ledger::{
-        Checkpoint, Command, Entry, Key, Lease, Order, Owner, Record, Shelf, State, Status, Target,
-        Ticket,
+        Checkpoint, Command, Death, Entry, History, Key, Lease, Order, Owner, Record, Shelf, State,
+        Status, Target, Ticket,
     };
 }
 

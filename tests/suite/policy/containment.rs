@@ -135,7 +135,11 @@ fn the_payments_example_passes_its_cases() {
 }
 
 fn with_rogue(settings: &str) -> Rig {
-    let rig = Rig::with_defaults(Kind::Local.site(1));
+    rogue_on(Kind::Local, settings)
+}
+
+fn rogue_on(kind: Kind, settings: &str) -> Rig {
+    let rig = Rig::with_defaults(kind.site(1));
     install(rig.dir(), &guest("rogue"));
     rig.configure(&format!("policy = {{ module = 'policy.wasm', settings = {{ {settings} }} }}"));
     rig
@@ -156,7 +160,13 @@ fn a_host_does_not_start_on_a_bad_policy_and_check_finds_state() {
 #[test]
 #[ignore = "needs the wasm target"]
 fn a_running_host_parks_only_the_keys_on_which_its_policy_faults() {
-    let rig = with_rogue("");
+    a_policys_faults_park_only_their_keys(Kind::Local);
+}
+
+on_brokers!(real: a_policys_faults_park_only_their_keys);
+
+fn a_policys_faults_park_only_their_keys(kind: Kind) {
+    let rig = rogue_on(kind, "");
     let faults = "loop recurse grow panic flood huge-reason long-retry";
     rig.service.answer(|call| match call.body.strip_suffix('1') {
         Some(how) if how != "fine" => Reply::text(500, format!("rogue:{how}")),

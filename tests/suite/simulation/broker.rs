@@ -65,8 +65,12 @@ impl Store {
 
     /// Whether no message or command is left in it.
     pub fn is_spent(&self) -> bool {
-        let is_work = |key: &Key| matches!(key, Key::Entry(_) | Key::Command(_));
-        self.unread == self.messages.len() && !self.live.keys().any(is_work)
+        let is_work = |(key, value): (&Key, &Bytes)| match key {
+            Key::Entry(_) => true,
+            Key::Command(_) => witness::receipt(value).is_none(),
+            Key::Status => false,
+        };
+        self.unread == self.messages.len() && !self.live.iter().any(is_work)
     }
 
     pub fn compact(&mut self) {

@@ -99,6 +99,18 @@ impl World {
         self.after(until - self.now, Self::balance);
     }
 
+    /// An import. Parts of it are sent again, perhaps after its letters have been resolved.
+    fn adopt(&mut self, partition: usize) {
+        let mut letters =
+            Vec::from_iter((0..self.rng.usize(1..5)).map(|_| self.stranger(partition)));
+        for limit in [0, 100, 5 * SECOND, STORM].into_iter().take(self.rng.usize(1..=4)) {
+            let record = self.import(&letters);
+            self.within(limit, move |world| world.append(partition, record));
+            letters.truncate(self.rng.usize(1..=letters.len()));
+        }
+        self.within(SECOND, Self::triage);
+    }
+
     /// An operator acts on what a ledger shows. The command may be late, and may come again.
     fn triage(&mut self) {
         let partition = self.rng.usize(..self.stores.len());
@@ -107,7 +119,7 @@ impl World {
         self.rng.shuffle(&mut letters);
         let some = &entries[..self.rng.usize(..=entries.len())];
         // The checker can follow some commands only if no checkpoint holds up them or a call.
-        let Terms { roomy, announces, .. } = self.plan.terms();
+        let Terms { roomy, announces, one_line, ledger_capacity, .. } = self.plan.terms();
         let record = match (self.rng.u8(..16), some.last()) {
             (0, _) => {
                 let resume = self.pause(false);
@@ -118,6 +130,8 @@ impl World {
             (2, Some(_)) if roomy => self.retry_now(Some(some)),
             (3, Some(sample)) if roomy && !announces => self.purge(partition, sample),
             (4, Some(_)) if !announces => self.eject(some),
+            // The command line refuses an import that could fill a ledger.
+            (14.., _) if !one_line && ledger_capacity > 1_000 => return self.adopt(partition),
             _ if letters.is_empty() => return,
             (5..8, _) => self.discard(&letters),
             (8..10, _) => self.redrive(&letters, Some(format!("fixed at {}", self.now).into())),

@@ -202,7 +202,8 @@ impl World {
             Event::Records { lease, ref records } => {
                 for record in records {
                     let Key::Command(id) = record.key else { continue };
-                    let wish = record.value.as_ref().map(|_| self.wishes[&id].clone());
+                    let request = record.value.as_ref().filter(|it| witness::receipt(it).is_none());
+                    let wish = request.map(|_| self.wishes[&id].clone());
                     self.note(Fact::Commanded { lease, id, wish });
                 }
                 return;
@@ -271,6 +272,10 @@ impl World {
             }
             Notice::Erased { partition, count } => {
                 ("purge or eject", Some((partition, Deed::Erased(count))))
+            }
+            Notice::Imported { partition, count } => {
+                let what = if count == 0 { "repeated import" } else { "import" };
+                (what, Some((partition, Deed::Imported(count))))
             }
             Notice::Held { partition, held } => {
                 ("operator's pause", Some((partition, Deed::Paused(held))))

@@ -30,7 +30,7 @@ const SEEDS: u64 = 300;
 const REPORTED: usize = 5;
 
 /// A run that has met none of one of these has tested less than it claims.
-const MUST_HAPPEN: [&str; 27] = [
+const MUST_HAPPEN: [&str; 29] = [
     "broken",
     "wary",
     "crash verdict",
@@ -50,6 +50,8 @@ const MUST_HAPPEN: [&str; 27] = [
     "full",
     "halt",
     "handover",
+    "import",
+    "repeated import",
     "pause",
     "pause overruled",
     "retry",

@@ -1,11 +1,13 @@
 //! Reads a ledger and sends commands through it, as the command line does.
 
 use bytes::Bytes;
-use retake::internals::ledger::{Command, Entry, Key, Order, Record, Target};
-use retake::internals::model::Ordering;
+use retake::internals::ledger::{
+    Command, Death, Entry, History, Key, Order, Record, State, Target,
+};
+use retake::internals::model::{Ordering, Then};
 
-use super::checker::facts::{Delivery, Wish};
-use super::witness;
+use super::checker::facts::{Delivery, Fact, IMPORTED, Wish};
+use super::witness::{self, Original};
 use super::world::World;
 
 impl World {
@@ -69,6 +71,44 @@ impl World {
     pub fn eject(&mut self, entries: &[Entry]) -> Record {
         let through = entries.last().expect("there is something to eject").seq;
         self.command(Order::Eject { through }, Wish::Eject { targets: deliveries(entries) })
+    }
+
+    /// Another system's dead letter. Its key, if it has one, is in no other message: where a
+    /// redrive puts it among a key's live messages is not something that the checker can tell.
+    pub fn stranger(&mut self, partition: usize) -> Entry {
+        let number = self.serial() as usize;
+        let (position, key) =
+            (IMPORTED + number, self.rng.bool().then(|| 1_000_000 + number as u32));
+        self.note(Fact::Offered { partition, number, line: self.plan.line(key) });
+        let (name, marks) = (&self.stores[partition].name, (position as Delivery, number as u64));
+        let message =
+            Original { position, key, at: self.now }.deliver(name, marks, &self.plan.settings.key);
+        let death = Death {
+            at: self.now,
+            class: "imported".into(),
+            reason: String::new(),
+            policy: Death::IMPORT.into(),
+            route: None,
+            then: Then::Continue,
+            copied: true,
+        };
+        let history = Some(History { attempts: 3, ..History::default() }.into());
+        Entry {
+            seq: 0,
+            version: 0,
+            siblings: 1,
+            state: State::Dead(death.into()),
+            message,
+            history,
+        }
+    }
+
+    pub fn import(&mut self, letters: &[Entry]) -> Record {
+        let wish = Wish::Import {
+            letters: letters.iter().map(|it| (it.identity(), witness::row(it))).collect(),
+        };
+        let entries = letters.iter().map(Entry::encode).collect();
+        self.command(Order::Import { entries, again: false }, wish)
     }
 
     fn command(&mut self, order: Order, wish: Wish) -> Record {

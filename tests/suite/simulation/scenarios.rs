@@ -1,16 +1,16 @@
 //! Bad days under the real `standard` policy and default settings, on both kinds of broker.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
-use retake::internals::model::{Error, Failure, Message, Millis};
+use retake::internals::model::{Action, Error, Failure, Message, Millis, Then, Verdict};
 use retake::internals::policy::{Module, Policy};
 
 use super::plan::{Kind, Plan};
-use super::script::Script;
+use super::script::{Script, verdict};
 use super::witness::position;
-use super::world::{HOUR, MINUTE, SECOND, START, World};
+use super::world::{Cast, HOUR, MINUTE, SECOND, START, World};
 
 const KINDS: [Kind; 2] = [Kind::Log, Kind::Queue { prefetch: 500 }];
 
@@ -137,5 +137,66 @@ fn a_long_line_behind_a_dead_letter_leaves_memory_and_delays_nobody() {
         assert!((100..1_000).contains(&peak), "{kind:?} held {peak} messages in memory");
         world.run_for(HOUR);
         world.finish();
+    }
+}
+
+/// The first message is poison, and its route refuses every write for a minute. Notes each write.
+struct BrokenRoute(Rc<RefCell<Vec<Millis>>>);
+
+impl Cast for BrokenRoute {
+    fn handle(&mut self, message: &Message, _: Millis) -> (Millis, Result<(), Error>) {
+        (5, if position(message) == 0 { Err(answer(400)) } else { Ok(()) })
+    }
+
+    fn decide(&mut self, _: &Failure<'_>) -> Verdict {
+        verdict(Action::DeadLetter { route: None, then: Then::Park })
+    }
+
+    fn accepts(&mut self, _: Option<&str>, now: Millis) -> bool {
+        let mut writes = self.0.borrow_mut();
+        writes.push(now);
+        now > writes[0] + MINUTE
+    }
+}
+
+#[test]
+fn a_route_that_fails_for_a_minute_is_retried_with_backoff_and_the_handler_is_not() {
+    for kind in KINDS {
+        let writes = Rc::new(RefCell::new(Vec::new()));
+        let mut world = World::new(Plan::of(kind), BrokenRoute(Rc::clone(&writes)), 0);
+        world.traffic(100, MINUTE, 20);
+        let stats = world.hosts.values().next().unwrap().engine.stats(world.now);
+        assert_eq!((stats.partitions[0].uncopied, world.total("copy")), (1, 0), "{kind:?}");
+
+        world.run_for(MINUTE);
+        let waits = Vec::from_iter(writes.borrow().windows(2).map(|pair| pair[1] - pair[0]));
+        assert!((6..12).contains(&waits.len()), "{kind:?}: {waits:?}");
+        assert!(waits[0] < 3 * SECOND && waits[5] > 10 * SECOND, "{kind:?}: {waits:?}");
+        assert!(waits.iter().all(|&wait| wait < 18 * SECOND), "{kind:?}: {waits:?}");
+        assert!(world.dead_letters(0)[0].death().unwrap().copied && world.total("copy") == 1);
+        // Its key has 30 of the 600 messages, which all wait. Every other one has run once.
+        assert_eq!((world.entries(0).len(), world.total("call")), (30, 570 + 1), "{kind:?}");
+    }
+}
+
+/// The checker sees to it that each copy, and each call, has the original's headers and no more.
+#[test]
+fn a_hundred_rounds_of_retries_and_redrives_with_long_errors_leave_a_letter_no_larger() {
+    for kind in KINDS {
+        let error = Error::from("é".repeat(5_000)).with_status(500);
+        let (mut world, _) = deploy(Plan::of(kind), move |_, _| Err(error.clone()));
+        world.publish(0, Some(0));
+        let mut sizes = Vec::new();
+        for round in 0..100 {
+            world.run_for(MINUTE);
+            let letters = world.dead_letters(0);
+            assert_eq!(letters[0].redrives(), round);
+            sizes.push(letters[0].encode().len());
+            let redrive = world.redrive(&letters, None);
+            world.append(0, redrive);
+        }
+        assert_eq!((world.total("call"), world.total("copy")), (500, 100), "{kind:?}");
+        let bound = (sizes[2] + 16).min(64 << 10);
+        assert!(sizes.iter().all(|&size| size <= bound), "{kind:?}: {sizes:?}");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use retake::internals::ledger::{Entry, Key, Record, State, Status};
+use retake::internals::ledger::{Command, Entry, Key, Order, Record, State, Status};
 use retake::internals::model::{KeySource, Message, Millis, Partition, Parts};
 
 use super::checker::facts::{Change, Death, Delivery, Progress, Row, Sight};
@@ -85,7 +85,7 @@ pub fn row(entry: &Entry) -> Row {
     Row { version: entry.version, sight: sight(&entry.message), progress }
 }
 
-/// What a record does to a ledger, commands aside.
+/// What a record does to a ledger, operators' commands aside.
 pub fn change(partition: &Arc<Partition>, record: &Record) -> Option<Change> {
     let value = record.value.as_ref();
     match record.key {
@@ -97,6 +97,14 @@ pub fn change(partition: &Arc<Partition>, record: &Record) -> Option<Change> {
             let status = Status::decode(value?).expect("it is intact");
             Some(Change::Paused(status.paused_at.is_some()))
         }
-        Key::Command(_) => None,
+        Key::Command(_) => receipt(value?).map(Change::Receipt),
+    }
+}
+
+/// The identities in a command that is an owner's receipt rather than an operator's request.
+pub fn receipt(command: &[u8]) -> Option<Vec<u128>> {
+    match Command::decode(command).expect("it is intact").order {
+        Order::Receipt { identities } => Some(identities),
+        _ => None,
     }
 }

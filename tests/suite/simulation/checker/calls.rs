@@ -150,6 +150,9 @@ impl Checker {
         require!(alone && self.now >= next_probe, Pause, "a probe is early, or not alone");
         if is_retry && !halted && self.terms.roomy {
             let peers = self.tenures_of(id).filter(|peer| sources[peer.partition] == source);
+            // One redelivered message that is not stored yet holds up all of its partition's calls.
+            let is_gate = |item: &Item| item.redelivered && item.durable.is_none();
+            let peers = peers.filter(|peer| !peer.items.values().any(is_gate));
             // Whether the shelf was full, and so kept new messages out, is known only after a poll.
             let heads = peers.flat_map(|peer| self.startable(peer));
             let mut heads = heads.filter(|head| head.below_cut || !self.terms.shelf_can_fill);

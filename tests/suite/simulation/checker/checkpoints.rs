@@ -3,7 +3,7 @@
 
 use retake::internals::ledger::Lease;
 
-use super::facts::{Change, Delivery, Row};
+use super::facts::{Change, Delivery, IMPORTED, Row};
 use super::tenure::Tenure;
 use super::{Checker, Verdict, require, serving};
 
@@ -24,12 +24,14 @@ impl Checker {
             match change {
                 Change::Entry(seq, row) => tenure.write(seq, row)?,
                 Change::Paused(paused) => tenure.paused_in_ledger = paused,
+                Change::Receipt(named) => tenure.unsaved_receipts.retain(|it| !named.contains(it)),
             }
         }
         tenure.advance(cut.unwrap_or(tenure.cut))?;
         // A command that was cut short leaves no way to tell what the owner holds.
         if !tenure.broken {
             require!(tenure.paused == tenure.paused_in_ledger, Commands, "a pause is not saved");
+            require!(tenure.unsaved_receipts.is_empty(), Commands, "an import has no receipt");
             std::mem::take(&mut tenure.changed)
                 .into_iter()
                 .try_for_each(|at| tenure.compare(at))?;
@@ -68,9 +70,13 @@ impl Tenure {
         let delivery = row.sight.delivery;
         let follows = |old: &Row| old.sight.delivery == delivery && old.version < row.version;
         require!(old.as_ref().is_none_or(follows), Ledger, "{row:?} replaces {old:?}");
-        let before = self.ledger.range(..seq).next_back().map(|(_, row)| row.sight.delivery);
-        let after = self.ledger.range(seq..).next().map(|(_, row)| row.sight.delivery);
-        let sorted = before < Some(delivery) && after.is_none_or(|after| delivery < after);
+        // An imported letter may take any place.
+        let read =
+            |(_, row): (_, &Row)| Some(row.sight.delivery).filter(|&at| at < IMPORTED as u64);
+        let before = self.ledger.range(..seq).rev().find_map(read);
+        let after = self.ledger.range(seq..).find_map(read);
+        let sorted = delivery >= IMPORTED as u64
+            || before < Some(delivery) && after.is_none_or(|after| delivery < after);
         require!(sorted, Ledger, "sequence number {seq} puts {row:?} out of order");
         self.seqs.insert(delivery, seq);
         self.changed.insert(delivery);

@@ -67,6 +67,11 @@ impl Tenure {
                 doomed.truncate(count);
                 (doomed.len() == count, doomed)
             }
+            (Some(Wish::Import { letters }), Deed::Imported(count)) => {
+                let new =
+                    letters.iter().filter(|(identity, row)| self.adopt(*identity, row, stream));
+                (new.count() == count, Vec::new())
+            }
             _ => (false, Vec::new()),
         };
         require!(hit || self.broken, Commands, "{deed:?} is not what {wish:?} asks for");

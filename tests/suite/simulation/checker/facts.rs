@@ -7,6 +7,8 @@ use retake::internals::model::{Action, Millis, Then};
 pub type HostId = usize;
 /// One hand-over of a message by the broker. Numbers grow, and a repeat has a new one.
 pub type Delivery = u64;
+/// Imported letters have their deliveries and positions from here on, as the source never had them.
+pub const IMPORTED: usize = 1 << 48;
 
 /// The settings that the promises depend on.
 #[derive(Debug, Clone)]
@@ -79,6 +81,8 @@ pub enum Change {
     Entry(u64, Option<Row>),
     /// Whether an operator has paused the partition.
     Paused(bool),
+    /// The identities of letters that have been imported.
+    Receipt(Vec<u128>),
 }
 
 /// What an operator meant by a command.
@@ -103,6 +107,10 @@ pub enum Wish {
     Eject {
         targets: Vec<Delivery>,
     },
+    /// Each letter with its identity.
+    Import {
+        letters: Vec<(u128, Row)>,
+    },
 }
 
 /// What an engine says that a command has done, and to how many messages.
@@ -111,6 +119,7 @@ pub enum Deed {
     Redriven(usize),
     Discarded(usize),
     Erased(usize),
+    Imported(usize),
     Paused(bool),
 }
 
@@ -155,6 +164,12 @@ pub enum Fact {
     /// The partition's next message. `line` is its key, as the ordering sees it.
     Published {
         partition: usize,
+        line: Option<u32>,
+    },
+    /// An operator has asked the partition to adopt a letter. `number` counts them in all.
+    Offered {
+        partition: usize,
+        number: usize,
         line: Option<u32>,
     },
     Granted {

@@ -82,6 +82,9 @@ impl Checker {
         (self.now, self.moment) = (now, self.moment + 1);
         match fact {
             Fact::Published { partition, line } => self.streams[partition].publish(line),
+            Fact::Offered { partition, number, line } => {
+                self.streams[partition].offer(number, line);
+            }
             Fact::Granted { lease, host, partition } => {
                 self.hosts.entry(host).or_insert_with(|| Host::new(&self.terms));
                 let stream = &mut self.streams[partition];

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use retake::internals::ledger::Lease;
 
-use super::facts::{Change, Delivery, Row};
+use super::facts::{Change, Delivery, IMPORTED, Row};
 use super::{Verdict, require};
 
 /// Messages go by their position in the partition.
@@ -17,8 +17,10 @@ pub struct Stream {
     /// By an operator.
     pub paused: bool,
     pub ledger: BTreeMap<u64, Row>,
+    pub receipts: BTreeSet<u128>,
     pub positions: BTreeMap<Delivery, usize>,
-    messages: Vec<Fate>,
+    published: usize,
+    messages: BTreeMap<usize, Fate>,
     keys: BTreeMap<u32, Key>,
 }
 
@@ -46,28 +48,42 @@ struct Key {
 
 impl Stream {
     pub fn publish(&mut self, line: Option<u32>) {
+        self.add(self.published, line);
+        self.published += 1;
+    }
+
+    pub fn offer(&mut self, number: usize, line: Option<u32>) {
+        self.add(IMPORTED + number, line);
+        self.positions.insert((IMPORTED + number) as Delivery, IMPORTED + number);
+    }
+
+    fn add(&mut self, position: usize, line: Option<u32>) {
         if let Some(line) = line {
             let key = self.keys.entry(line).or_default();
-            key.unfinished.insert(self.messages.len());
-            key.blocking.insert(self.messages.len());
+            key.unfinished.insert(position);
+            key.blocking.insert(position);
         }
-        self.messages.push(Fate { line, ..Fate::default() });
+        self.messages.insert(position, Fate { line, ..Fate::default() });
+    }
+
+    fn fate(&mut self, position: usize) -> &mut Fate {
+        self.messages.get_mut(&position).expect("it was published or offered")
     }
 
     pub fn published(&self) -> usize {
-        self.messages.len()
+        self.published
     }
 
     pub fn line(&self, position: usize) -> Option<u32> {
-        self.messages[position].line
+        self.messages[&position].line
     }
 
     fn key(&mut self, position: usize) -> Option<&mut Key> {
-        self.keys.get_mut(&self.messages[position].line?)
+        self.keys.get_mut(&self.messages[&position].line?)
     }
 
     pub fn called(&mut self, position: usize) -> Verdict {
-        let repeats = self.messages[position].finished && !self.may_repeat;
+        let repeats = self.messages[&position].finished && !self.may_repeat;
         require!(!repeats, NoDuplicates, "message {position} runs again after only clean stops");
         let first = self.key(position).and_then(|key| key.blocking.first().copied());
         let skipped = first.filter(|&first| first < position);
@@ -77,17 +93,18 @@ impl Stream {
 
     /// A success that the owner has heard of. Those of a dead owner may land at any time.
     pub fn applied(&mut self, position: usize) {
-        let continued = self.messages[position].continued;
+        let continued = self.messages[&position].continued;
         let Some(key) = self.key(position).filter(|_| !continued) else { return };
         key.succeeded.insert(position);
         for newer in key.succeeded.split_off(&(position + 1)) {
-            self.messages[newer].overwritten = true;
+            self.fate(newer).overwritten = true;
         }
     }
 
     pub fn finish(&mut self, position: usize, by: Lease) {
-        self.messages[position].finished = true;
-        self.messages[position].overwritten &= self.owner != Some(by);
+        self.fate(position).finished = true;
+        let by_owner = self.owner == Some(by);
+        self.fate(position).overwritten &= !by_owner;
         if let Some(key) = self.key(position) {
             // A repeat that is dropped on purpose takes the place of its earlier success.
             key.succeeded.remove(&position);
@@ -97,12 +114,12 @@ impl Stream {
     }
 
     pub fn erase(&mut self, position: usize, by: Lease) {
-        self.messages[position].erased = true;
+        self.fate(position).erased = true;
         self.finish(position, by);
     }
 
     pub fn step_aside(&mut self, position: usize, for_good: bool) {
-        self.messages[position].continued |= for_good;
+        self.fate(position).continued |= for_good;
         if let Some(key) = self.key(position) {
             key.blocking.remove(&position);
         }
@@ -119,6 +136,10 @@ impl Stream {
         for change in changes {
             let (seq, row) = match change {
                 Change::Entry(seq, row) => (seq, row),
+                Change::Receipt(identities) => {
+                    self.receipts.extend(identities);
+                    continue;
+                }
                 Change::Paused(paused) => {
                     self.paused = paused;
                     continue;
@@ -126,38 +147,38 @@ impl Stream {
             };
             if let Some(old) = self.ledger.remove(&seq) {
                 let position = self.positions[&old.sight.delivery];
-                self.messages[position].entries -= 1;
+                self.fate(position).entries -= 1;
                 left.push(position);
             }
             if let Some(row) = row {
                 let position = self.positions[&row.sight.delivery];
-                self.messages[position].entries += 1;
+                self.fate(position).entries += 1;
                 written.push(position);
                 self.ledger.insert(seq, row);
             }
         }
         for position in left {
-            let Fate { entries, finished, .. } = self.messages[position];
-            let kept = finished || entries > 0 || position >= unread;
+            let Fate { entries, finished, .. } = self.messages[&position];
+            let kept = finished || entries > 0 || (unread..IMPORTED).contains(&position);
             require!(kept, NothingLost, "message {position} is unfinished, and is nowhere");
         }
         for position in written {
             let key = self.key(position);
             let before = key.and_then(|key| key.unfinished.range(..position).next_back().copied());
-            let gap = before.filter(|&before| self.messages[before].entries == 0);
+            let gap = before.filter(|&before| self.messages[&before].entries == 0);
             require!(gap.is_none(), Ledger, "message {position} is stored, and {gap:?} is not");
         }
         Ok(())
     }
 
     pub fn end(&self) -> Verdict {
-        for (position, fate) in self.messages.iter().enumerate() {
+        for (position, fate) in &self.messages {
             require!(fate.finished, Liveness, "message {position} never finished");
             let stale = fate.overwritten && !fate.erased;
             require!(!stale, KeyOrder, "a key ends on a message older than {position}");
         }
         require!(self.ledger.is_empty(), Liveness, "the ledger keeps {:?}", self.ledger);
-        let unread = self.messages.len() - self.unread;
+        let unread = self.published - self.unread;
         require!(unread == 0, Liveness, "{unread} finished messages are still in the source");
         Ok(())
     }

@@ -29,6 +29,9 @@ pub struct Tenure {
     pub paused: bool,
     pub paused_in_ledger: bool,
     pub wishes: VecDeque<(u64, Wish)>,
+    /// The letters that it knows to have been imported, and those that no checkpoint says so of.
+    pub receipts: BTreeSet<u128>,
+    pub unsaved_receipts: BTreeSet<u128>,
 
     /// Unfinished messages.
     pub items: BTreeMap<Delivery, Item>,
@@ -124,6 +127,7 @@ impl Tenure {
             tenure.seqs.insert(sight.delivery, seq);
         }
         (tenure.paused, tenure.paused_in_ledger) = (stream.paused, stream.paused);
+        tenure.receipts.clone_from(&stream.receipts);
         tenure.changed.clear();
         tenure
     }
@@ -133,6 +137,18 @@ impl Tenure {
         self.read = item.position + 1;
         self.uncut.push_back((sight.delivery, at.0, at.1));
         self.put(item);
+    }
+
+    /// Says whether the letter is new. It is in no source, so only the ledger can hold it.
+    pub fn adopt(&mut self, identity: u128, row: &Row, stream: &Stream) -> bool {
+        let unknown = self.receipts.insert(identity);
+        self.unsaved_receipts.extend(unknown.then_some(identity));
+        let is_new = unknown && !self.items.contains_key(&row.sight.delivery);
+        if is_new {
+            let progress = row.progress.clone();
+            self.put(Item { progress, below_cut: true, ..Item::new(row.sight, stream) });
+        }
+        is_new
     }
 
     pub fn put(&mut self, item: Item) {
