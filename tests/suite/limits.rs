@@ -215,10 +215,13 @@ fn the_key_and_headers_of_a_request() {
     rig.site.produce(&[many("A", 1_000), many("B", 1_001), many("C", 100_000)]);
     rig.site.produce(&[long("D", MIB), long("E", MIB + 1), long("F", 8 * MIB)]);
     rig.site.produce(&[Msg::new(&"k".repeat(4 * MIB), "G")]);
+    let named = |key: &str, bytes| Msg::new(key, key).with_header(&"n".repeat(bytes), "");
+    rig.site.produce(&[named("H", 63 * KIB), named("I", 512 * KIB)]);
+    let name = ["I: a header's name is too long for HTTP".into()];
     let many = ["B", "C"].map(|key| format!("{key}: the message has over 1000 headers"));
     let long =
         ["E", "F", "G"].map(|key| format!("{key}: the message's key and headers are over 1 MiB"));
-    assert_eq!(deaths(&rig), [&many[..], &long].concat());
+    assert_eq!(deaths(&rig), [&many[..], &long, &name].concat());
 }
 
 #[test]

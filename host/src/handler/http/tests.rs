@@ -192,8 +192,10 @@ async fn only_a_broken_connection_makes_a_message_a_crash_suspect() {
 }
 
 /// More than the sockets of both ends hold.
+const LARGE: usize = 12 << 20;
+
 fn large_message() -> Message {
-    let body = vec![b'x'; 32 << 20];
+    let body = vec![b'x'; LARGE];
     Message::new(&Partition::new("orders", 0), Parts { body: Some(&body), ..Parts::default() }, [])
 }
 
@@ -225,11 +227,11 @@ async fn call_a_slow_reader(early: &'static str) -> (Option<Result<(), Error>>, 
 #[tokio::test]
 async fn a_call_that_is_over_sends_no_more_and_leaves_no_connection() {
     let (_, arrived) = call_a_slow_reader("").await;
-    assert!(arrived < 32 << 20, "a call that timed out was delivered later");
+    assert!(arrived < LARGE, "a call that timed out was delivered later");
     let refusal = "HTTP/1.1 413 X\r\ncontent-length: 0\r\n\r\n";
     let (outcome, arrived) = call_a_slow_reader(refusal).await;
     assert_eq!(outcome.unwrap().unwrap_err().status, Some(413));
-    assert!(arrived < 32 << 20);
+    assert!(arrived < LARGE);
 }
 
 #[tokio::test]
@@ -244,7 +246,7 @@ async fn a_request_that_is_answered_early_is_still_sent_whole() {
     });
     handler.handle(large_message()).await.unwrap();
     drop(handler);
-    assert!(server.join().unwrap() > 32 << 20);
+    assert!(server.join().unwrap() > LARGE);
 }
 
 #[tokio::test]
