@@ -77,6 +77,43 @@ fn the_largest_record_of_the_source_fits_the_ledger_and_the_route() {
 
 #[test]
 #[ignore = "needs Kafka"]
+fn a_message_larger_than_a_ledger_record_is_kept_whole_and_stops_no_other_key() {
+    let (rig, sent) = (rig(1), large("A1", 1_900_000));
+    let settings = [("cleanup.policy", "compact"), ("max.message.bytes", "1200000")];
+    rig.site.create(&ledger(&rig), 1, &settings);
+    rig.service.answer(|call| if call.body.starts_with("A1") { 400 } else { 200 });
+    let mut host = rig.start();
+    host.wait_for_log("took over");
+    rig.site.alter(&rig.site.topic, &[("max.message.bytes", "2000000")]);
+    wait_until(|| {
+        let record =
+            FutureRecord::to(&rig.site.topic).key("A").payload(sent.body.as_ref().unwrap());
+        block_on(rig.site.producer.send(record, PATIENCE)).is_ok()
+    });
+    rig.produce("A2 B1");
+    rig.settle("A1:dead A2:parked");
+    host.stop();
+    assert_eq!(rig.service.story("B"), "B1");
+
+    rig.site.alter(&ledger(&rig), &[settings[0], ("max.message.bytes", "3000000")]);
+    rig.service.answer(|_| 200);
+    rig.retake("dlq redrive --all --yes").ok();
+    rig.drain();
+    assert_eq!(rig.held(), "");
+    let calls =
+        rig.service.inspect(|calls| calls.iter().filter(|it| it.body == sent.text()).count());
+    assert_eq!(calls, 2);
+    let records = rig.site.scan(&ledger(&rig), |record| {
+        (String::from_utf8_lossy(record.key().unwrap()).into_owned(), record.payload().is_some())
+    });
+    let mut live: std::collections::HashMap<_, _> = records.into_iter().collect();
+    assert!(live.contains_key("entry/0/3"));
+    live.retain(|_, has_value| *has_value);
+    assert_eq!(live.keys().collect::<Vec<_>>(), ["status"]);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
 fn a_letter_too_large_for_its_route_is_held_and_stops_no_other_key() {
     let rig = rig(1);
     rig.site.create(&rig.dlq(), 1, &[("max.message.bytes", "10000")]);

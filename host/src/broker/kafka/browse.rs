@@ -28,7 +28,7 @@ fn scan(reader: &Reader, count: u32, out: &mpsc::Sender<Vec<Message>>) -> Result
     let partitions: Vec<_> = (0..count).map(|index| Partition::new(&reader.topic, index)).collect();
     let mut packer = Packer::default();
     let convert = |index: u32, record: &BorrowedMessage<'_>| {
-        Ok(pack(&mut packer, &partitions[index as usize], record))
+        Ok(Some(pack(&mut packer, &partitions[index as usize], record)))
     };
     to_the_end(reader, (0..count).collect(), convert, |batch| out.blocking_send(batch).is_ok())
 }

@@ -11,6 +11,7 @@ use rdkafka::{ClientContext, TopicPartitionList};
 use tokio::sync::mpsc;
 
 use super::client::{Reporter, TIMEOUT};
+use super::pieces::Splitter;
 use crate::broker::Event;
 use crate::ledger::Lease;
 use crate::model::Partition;
@@ -25,6 +26,7 @@ pub(super) struct Holding {
     pub start: OnceLock<u64>,
     /// Whether the engine wants more of it.
     pub open: AtomicBool,
+    pub splitter: Splitter,
 }
 
 pub(super) struct Group {
@@ -135,7 +137,8 @@ impl Group {
             // at once with a last checkpoint, which the writer must not take for a stale one.
             let _committing = self.committing.lock();
             self.tell(Event::Assigned { lease, partition: Arc::clone(&partition), siblings });
-            let holding = Holding { lease, partition, start: OnceLock::new(), open: true.into() };
+            let (start, splitter) = Default::default();
+            let holding = Holding { lease, partition, start, open: true.into(), splitter };
             self.change(|holdings| holdings.push(Arc::new(holding)));
         }
         self.tell(Event::Settled(true));

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::message::BorrowedMessage;
@@ -13,8 +12,9 @@ use tokio::sync::mpsc;
 
 use super::admin::{Admin, bounds, list};
 use super::client::{Reporter, create, is_damage, is_denied};
+use super::pieces::{Joiner, Name};
 use super::{Kafka, blocking};
-use crate::ledger::{FormatError, Key, Record};
+use crate::ledger::{FormatError, Record};
 use crate::model::Partition;
 
 /// Records that cross threads together.
@@ -86,12 +86,8 @@ pub(super) fn is_fatal(error: &KafkaError) -> bool {
     matches!(error, KafkaError::MessageConsumptionFatal(_)) || is_damage(code) || is_denied(code)
 }
 
-pub(super) fn key_of(message: &BorrowedMessage<'_>) -> Result<Key, FormatError> {
-    Key::parse(message.key().unwrap_or_default())
-}
-
-pub(super) fn record(key: Key, message: &BorrowedMessage<'_>) -> Record {
-    Record { key, value: message.payload().map(Bytes::copy_from_slice) }
+pub(super) fn name_of(message: &BorrowedMessage<'_>) -> Result<Name, FormatError> {
+    Name::parse(message.key().unwrap_or_default())
 }
 
 pub(super) async fn read(
@@ -137,20 +133,25 @@ type Scanned = Result<Vec<(u32, Record)>, Result<()>>;
 
 fn scan(reader: &Reader, unread: Vec<u32>, out: &mpsc::Sender<Scanned>) -> Result<()> {
     reader.settle(&unread, PATIENCE)?;
+    let mut joiners = foldhash::HashMap::<u32, Joiner>::default();
     let convert = |index, message: &BorrowedMessage<'_>| {
-        let key = key_of(message).with_context(|| {
+        let name = name_of(message).with_context(|| {
             format!("cannot read offset {} of {}/{index}", message.offset(), reader.topic)
         })?;
-        Ok((index, record(key, message)))
+        let record = joiners.entry(index).or_default().join(name, message.payload());
+        Ok(record.map(|record| (index, record)))
     };
-    to_the_end(reader, unread, convert, |batch| out.blocking_send(Ok(batch)).is_ok())
+    to_the_end(reader, unread, convert, |batch| out.blocking_send(Ok(batch)).is_ok())?;
+    joiners.iter().try_for_each(|(index, joiner)| {
+        joiner.finish().with_context(|| format!("cannot read {}/{index}", reader.topic))
+    })
 }
 
 /// Reads partitions from their start, and sends batches for as long as `send` takes them.
 pub(super) fn to_the_end<T>(
     reader: &Reader,
     mut unread: Vec<u32>,
-    mut convert: impl FnMut(u32, &BorrowedMessage<'_>) -> Result<T>,
+    mut convert: impl FnMut(u32, &BorrowedMessage<'_>) -> Result<Option<T>>,
     send: impl Fn(Vec<T>) -> bool,
 ) -> Result<()> {
     // Only an empty fetch reports an end, and a busy owner leaves none. So the scan also ends
@@ -164,7 +165,7 @@ pub(super) fn to_the_end<T>(
         match reader.next(wait)? {
             Some(Item::Record(index, message)) if (message.offset() as u64) < ends[&index] => {
                 (bytes, idle) = (bytes + message.payload_len(), Duration::ZERO);
-                batch.push(convert(index, &message)?);
+                batch.extend(convert(index, &message)?);
             }
             Some(Item::End(index) | Item::Record(index, _)) => {
                 if unread.extract_if(.., |other| *other == index).count() > 0 {

@@ -8,6 +8,7 @@ mod client;
 mod group;
 mod headers;
 mod ledger;
+mod pieces;
 mod poller;
 mod publish;
 mod restore;

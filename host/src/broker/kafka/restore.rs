@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 use rdkafka::message::BorrowedMessage;
+use rdkafka::{Message as _, Offset};
 use tokio::runtime::Handle;
 use tracing::{error, warn};
 
@@ -17,6 +17,7 @@ use super::admin::{Admin, bounds, list, offsets_in};
 use super::client::is_denied;
 use super::group::{Group, Holding};
 use super::ledger::{self, BATCH, BATCH_BYTES, Item, Reader};
+use super::pieces::{Joiner, Name};
 use crate::broker::Event;
 use crate::ledger::{Key, Record};
 
@@ -43,6 +44,7 @@ struct Followed {
     /// A replica that lags can report an end before this one.
     end: u64,
     restored: bool,
+    joiner: Joiner,
     batch: Vec<Record>,
     bytes: usize,
 }
@@ -153,6 +155,7 @@ impl Restorer {
                 holding,
                 end: ledger_end[at],
                 restored: false,
+                joiner: Joiner::default(),
                 batch: Vec::new(),
                 bytes: 0,
             };
@@ -162,11 +165,12 @@ impl Restorer {
     }
 
     fn take(&self, followed: &mut Followed, message: &BorrowedMessage<'_>) {
-        match ledger::key_of(message) {
+        match ledger::name_of(message) {
             // After the restore, entries are this host's own writes.
-            Ok(Key::Entry(_)) if followed.restored => {}
-            Ok(key) => {
-                followed.batch.push(ledger::record(key, message));
+            Ok(Name::Whole(Key::Entry(_)) | Name::Piece { .. }) if followed.restored => {}
+            Ok(name) => {
+                followed.holding.splitter.note(name, message.payload().is_some());
+                followed.batch.extend(followed.joiner.join(name, message.payload()));
                 followed.bytes += message.payload_len();
                 if followed.restored
                     || followed.batch.len() >= BATCH
@@ -176,7 +180,7 @@ impl Restorer {
                 }
             }
             Err(error) => {
-                let offset = rdkafka::Message::offset(message);
+                let offset = message.offset();
                 let reason =
                     format!("offset {offset} of {} cannot be read: {error}", self.reader.topic);
                 self.group.tell(Event::Broken { lease: followed.holding.lease, reason });
@@ -194,6 +198,10 @@ impl Restorer {
     fn end(&self, followed: &mut Followed) {
         followed.restored = true;
         self.flush(followed);
+        if let Err(error) = std::mem::take(&mut followed.joiner).finish() {
+            let reason = format!("{} cannot be read: {error}", self.reader.topic);
+            self.group.tell(Event::Broken { lease: followed.holding.lease, reason });
+        }
         let cut = *followed.holding.start.get().expect("it is set before the ledger is followed");
         self.group.tell(Event::Restored { lease: followed.holding.lease, cut });
     }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::admin::{Admin, Shape, TopicConfig};
+use super::pieces::PIECE;
 use crate::broker::{Finding, Severity};
 use crate::config::{CLIENT_ID, Config};
 
@@ -41,9 +42,10 @@ pub(super) async fn prepare(admin: &Admin, config: &Config, create: bool) -> Res
         let text = format!("source {name}: {} partitions", shape.partitions);
         findings.push(Finding::new(Severity::Ok, text));
         let settings = admin.config(name).await.unwrap_or_default();
+        let limit = number(&settings, "max.message.bytes").unwrap_or(DEFAULT_RECORD_LIMIT);
         let source = Source {
             shape,
-            record_limit: number(&settings, "max.message.bytes").unwrap_or(DEFAULT_RECORD_LIMIT),
+            record_limit: limit.max(PIECE as u64),
             min_in_sync: number(&settings, "min.insync.replicas").unwrap_or(1),
         };
         let plan = Plan { topic: &config.ledger_name(name), source: &source, is_ledger: true };

@@ -16,9 +16,10 @@ use tracing::{debug, warn};
 use super::Kafka;
 use super::client::{Clients, Reporter, TIMEOUT, create, is_denied};
 use super::group::Member;
+use super::pieces::Stored;
 use crate::broker::Event;
 use crate::config::Config;
-use crate::ledger::{Checkpoint, Record};
+use crate::ledger::Checkpoint;
 use crate::model::Partition;
 
 /// Bytes at which a transaction takes no more checkpoints.
@@ -39,7 +40,9 @@ pub(super) struct Writer {
 }
 
 struct Pending {
+    /// Without its records, which are in `stored`.
     checkpoint: Checkpoint,
+    stored: Vec<Stored>,
     partition: Arc<Partition>,
     failures: u32,
     due: Instant,
@@ -83,13 +86,15 @@ impl Writer {
         Ok(())
     }
 
-    fn add(&mut self, checkpoint: Checkpoint) {
+    fn add(&mut self, mut checkpoint: Checkpoint) {
         let group = self.member.context();
         // Waits out an assignment that has been announced and not yet noted.
         drop(group.committing.lock());
         if let Some(holding) = group.find(checkpoint.lease) {
             let partition = Arc::clone(&holding.partition);
-            self.pending.push(Pending { checkpoint, partition, failures: 0, due: Instant::now() });
+            let stored = holding.splitter.split(std::mem::take(&mut checkpoint.records));
+            let due = Instant::now();
+            self.pending.push(Pending { checkpoint, stored, partition, failures: 0, due });
         }
     }
 
@@ -100,7 +105,7 @@ impl Writer {
             if pending.due > now || bytes >= TRANSACTION_BYTES || (alone && taken > 0) {
                 return false;
             }
-            let values = pending.checkpoint.records.iter().flat_map(|record| &record.value);
+            let values = pending.stored.iter().flat_map(|(_, value)| value);
             bytes += if alone { TRANSACTION_BYTES } else { values.map(|value| value.len()).sum() };
             taken += 1;
             true
@@ -165,7 +170,7 @@ impl Writer {
         }
         // A plain commit can fail for some partitions and still report success. That only means
         // repeats after a crash, so it will do for all but the last checkpoint.
-        if batch.iter().all(|each| each.checkpoint.records.is_empty() && !each.checkpoint.last) {
+        if batch.iter().all(|each| each.stored.is_empty() && !each.checkpoint.last) {
             return Ok(self.member.commit(&offsets, CommitMode::Sync)?);
         }
 
@@ -207,9 +212,9 @@ fn transact(
 ) -> Result<()> {
     producer.begin_transaction()?;
     let mut name = String::new();
-    for Pending { checkpoint, partition, .. } in batch {
+    for Pending { stored, partition, .. } in batch {
         let topic = config.ledger_name(&partition.source);
-        for Record { key, value } in &checkpoint.records {
+        for (key, value) in stored {
             name.clear();
             write!(name, "{key}")?;
             let record = BaseRecord::to(&topic).partition(partition.index as i32).key(&name);
