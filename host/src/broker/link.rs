@@ -27,7 +27,8 @@ pub enum Event {
     /// Before `Restored`, the ledger's content, where a later record replaces an earlier one.
     /// After it, new commands.
     Records { lease: Lease, records: Vec<Record> },
-    /// The whole ledger has been sent, and the source is read from offset `cut`.
+    /// The whole ledger has been sent, and the source counts from offset `cut`. Reading may have
+    /// begun before it.
     Restored { lease: Lease, cut: u64 },
     /// The checkpoint is durable. A broker sends one again until it can say this or `Lost`.
     Saved { lease: Lease },

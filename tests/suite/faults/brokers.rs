@@ -15,8 +15,6 @@ pub trait Brokers {
     type Site: Site;
     /// The faults that only this broker has.
     const OWN_FAULTS: &[Fault];
-    /// Left to the long and cluster runs.
-    const NOT_IN_SHORT_RUNS: &[Fault] = &[];
 
     fn site(&self) -> Box<Self::Site>;
     fn nodes(&self) -> usize;
@@ -70,8 +68,6 @@ impl KafkaNodes {
 impl Brokers for KafkaNodes {
     type Site = Kafka;
     const OWN_FAULTS: &[Fault] = &[Fault::Compaction, Fault::AddPartition, Fault::OffsetReset];
-    // About one restart in twenty leaves a transaction open for good, for a reason not yet known.
-    const NOT_IN_SHORT_RUNS: &[Fault] = &[Fault::BrokerRestart, Fault::BrokerCrash];
 
     fn site(&self) -> Box<Kafka> {
         let addresses: Vec<_> = self.nodes.iter().map(kafka::Node::address).collect();

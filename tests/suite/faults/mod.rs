@@ -36,16 +36,17 @@ fn endure<B: Brokers>(start: impl FnOnce(usize) -> B) {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut kinds = [Fault::COMMON, B::OWN_FAULTS].concat();
     let (nodes, faults, slice) = match size() {
-        Size::Short => {
-            kinds.retain(|kind| !B::NOT_IN_SHORT_RUNS.contains(kind));
-            (1, kinds.len(), 600)
-        }
+        Size::Short => (1, kinds.len(), 600),
         Size::Long => (1, 200, 5_000),
         Size::Cluster => {
             kinds.extend([Fault::LoseNode; 3]);
             (3, 2 * kinds.len(), 2_500)
         }
     };
+    if let Ok(wanted) = std::env::var("RETAKE_TEST_FAULTS") {
+        kinds.retain(|kind| wanted.split(',').any(|name| name == format!("{kind:?}")));
+        assert!(!kinds.is_empty(), "RETAKE_TEST_FAULTS names no fault of this run");
+    }
     // Every kind comes up once in each round.
     let rounds = std::iter::repeat_with(|| {
         random.shuffle(&mut kinds);

@@ -4,6 +4,7 @@ mod access;
 mod offsets;
 mod rebalances;
 mod records;
+mod transactions;
 
 use crate::support::Rig;
 use crate::support::kafka::Kafka;

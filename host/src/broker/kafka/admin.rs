@@ -20,6 +20,8 @@ pub(super) struct Admin {
     client: Arc<AdminClient<Reporter>>,
     /// Sees past open transactions. Unlike the admin client it can be polled, for its errors.
     pub probe: Arc<BaseConsumer<Reporter>>,
+    /// Stops at the first open transaction.
+    stable: Arc<BaseConsumer<Reporter>>,
     brokers: String,
 }
 
@@ -38,6 +40,7 @@ impl Admin {
         Ok(Self {
             client: Arc::new(create(&clients.admin(), Reporter::default())?),
             probe: Arc::new(create(&probe, Reporter::default())?),
+            stable: Arc::new(create(&clients.admin(), Reporter::default())?),
             brokers: clients.config.brokers.clone(),
         })
     }
@@ -72,6 +75,34 @@ impl Admin {
     /// Errors queue up until they are polled for.
     pub fn serve_errors(&self) {
         while self.probe.poll(Duration::from_millis(1)).is_some() {}
+        while self.stable.poll(Duration::ZERO).is_some() {}
+    }
+
+    /// Waits until every transaction that is open now has ended, and says whether they did. An
+    /// open one hides all that was written after its start, committed or not.
+    pub fn settle(&self, topic: &str, partitions: &[u32], patience: Duration) -> Result<bool> {
+        Ok(self.open_transactions(topic, partitions, patience)?.is_empty())
+    }
+
+    /// The partitions that do not `settle`, each with the offset at which its transaction starts.
+    pub fn open_transactions(
+        &self,
+        topic: &str,
+        partitions: &[u32],
+        patience: Duration,
+    ) -> Result<Vec<(u32, u64)>> {
+        let started = Instant::now();
+        let ends = bounds(&self.probe, topic, partitions, Offset::End)?;
+        loop {
+            let stable = bounds(&self.stable, topic, partitions, Offset::End)?;
+            let all = partitions.iter().copied().zip(stable).zip(&ends);
+            let open: Vec<_> = all.filter(|((_, at), end)| at < end).map(|(at, _)| at).collect();
+            if open.is_empty() || started.elapsed() > patience {
+                return Ok(open);
+            }
+            // A marker usually follows its commit within a millisecond.
+            std::thread::sleep(started.elapsed().min(Duration::from_millis(50)));
+        }
     }
 
     pub async fn config(&self, topic: &str) -> Result<TopicConfig> {

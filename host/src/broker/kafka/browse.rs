@@ -1,6 +1,7 @@
 //! Reads any topic from its start, in no group and committing nothing.
 
 use anyhow::{Context, Result};
+use rdkafka::Offset;
 use rdkafka::message::BorrowedMessage;
 use tokio::sync::mpsc;
 
@@ -15,7 +16,7 @@ pub(super) async fn topic(
     visit: &mut (dyn FnMut(Message) -> Result<()> + Send),
 ) -> Result<()> {
     let count = kafka.admin.require(topic).await?.partitions;
-    let reader = Reader::new(&kafka.clients.reader(), &kafka.admin, topic.to_owned())?;
+    let reader = Reader::new(&kafka.clients.reader(), topic.to_owned())?;
     let (out, mut batches) = mpsc::channel(4);
     let scan = tokio::spawn(blocking(move || scan(&reader, count, &out)));
     while let Some(batch) = batches.recv().await {
@@ -30,5 +31,6 @@ fn scan(reader: &Reader, count: u32, out: &mpsc::Sender<Vec<Message>>) -> Result
     let convert = |index: u32, record: &BorrowedMessage<'_>| {
         Ok(Some(pack(&mut packer, &partitions[index as usize], record)))
     };
-    to_the_end(reader, (0..count).collect(), convert, |batch| out.blocking_send(batch).is_ok())
+    let starts = (0..count).map(|index| (index, Offset::Beginning)).collect();
+    to_the_end(reader, starts, convert, |batch| out.blocking_send(batch).is_ok())
 }

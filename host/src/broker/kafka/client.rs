@@ -25,6 +25,11 @@ impl Clients {
         Self { group: group.to_owned(), config: config.clone() }
     }
 
+    /// Starts each host's transactional id.
+    pub fn transactional_prefix(&self) -> String {
+        format!("retake.{}.", self.group)
+    }
+
     /// A member of the group.
     pub fn member(&self, drain_timeout: Duration) -> ClientConfig {
         let protocol = self.config.properties.get("group.protocol");

@@ -24,6 +24,8 @@ pub(super) struct Holding {
     pub partition: Arc<Partition>,
     /// Where reading begins, once the restore has found out.
     pub start: OnceLock<u64>,
+    /// The cut of the latest checkpoint that the ledger is known to hold.
+    pub saved: AtomicU64,
     /// Whether the engine wants more of it.
     pub open: AtomicBool,
     pub splitter: Splitter,
@@ -137,8 +139,8 @@ impl Group {
             // at once with a last checkpoint, which the writer must not take for a stale one.
             let _committing = self.committing.lock();
             self.tell(Event::Assigned { lease, partition: Arc::clone(&partition), siblings });
-            let (start, splitter) = Default::default();
-            let holding = Holding { lease, partition, start, open: true.into(), splitter };
+            let (start, saved, splitter) = Default::default();
+            let holding = Holding { lease, partition, start, saved, open: true.into(), splitter };
             self.change(|holdings| holdings.push(Arc::new(holding)));
         }
         self.tell(Event::Settled(true));

@@ -1,13 +1,13 @@
 //! Reads a ledger topic, for a restore or for an operator.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{ClientConfig, Message as _, Offset};
+use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 use tokio::sync::mpsc;
 
 use super::admin::{Admin, bounds, list};
@@ -29,7 +29,6 @@ const SILENCE: Duration = Duration::from_secs(30);
 pub(super) struct Reader {
     pub consumer: BaseConsumer<Reporter>,
     pub topic: String,
-    admin: Admin,
 }
 
 pub(super) enum Item<'a> {
@@ -39,28 +38,17 @@ pub(super) enum Item<'a> {
 }
 
 impl Reader {
-    pub fn new(config: &ClientConfig, admin: &Admin, topic: String) -> Result<Self> {
+    pub fn new(config: &ClientConfig, topic: String) -> Result<Self> {
         let consumer = create(config, Reporter::default())?;
-        Ok(Self { consumer, topic, admin: admin.clone() })
+        Ok(Self { consumer, topic })
     }
 
-    /// Waits until every transaction that is open now has ended, and says whether they did. An
-    /// open one hides all that was written after its start, committed or not.
-    pub fn settle(&self, partitions: &[u32], patience: Duration) -> Result<bool> {
-        let started = Instant::now();
-        let ends = bounds(&*self.admin.probe, &self.topic, partitions, Offset::End)?;
-        loop {
-            let stable = bounds(&self.consumer, &self.topic, partitions, Offset::End)?;
-            let settled = stable.iter().zip(&ends).all(|(stable, end)| stable >= end);
-            if settled || started.elapsed() > patience {
-                return Ok(settled);
-            }
-            std::thread::sleep(Duration::from_millis(20));
+    pub fn follow(&self, starts: impl IntoIterator<Item = (u32, Offset)>) -> Result<()> {
+        let mut all = TopicPartitionList::new();
+        for (index, offset) in starts {
+            all.add_partition_offset(&self.topic, index as i32, offset)?;
         }
-    }
-
-    pub fn follow(&self, partitions: &[u32]) -> Result<()> {
-        Ok(self.consumer.incremental_assign(&list(&self.topic, partitions, Offset::Beginning))?)
+        Ok(self.consumer.incremental_assign(&all)?)
     }
 
     pub fn unfollow(&self, partitions: &[u32]) -> Result<()> {
@@ -108,11 +96,14 @@ pub(super) async fn read(
         // The end of a partition shows only when an empty fetch has waited this long.
         let mut config = kafka.clients.reader();
         config.set("fetch.wait.max.ms", "5");
-        let reader = Reader::new(&config, &kafka.admin, topic)?;
+        let reader = Reader::new(&config, topic)?;
+        let admin = kafka.admin.clone();
         let indexes = wanted.keys().copied().collect();
         let (batches_in, mut batches) = mpsc::channel(4);
         // Closing a consumer takes a moment, which the operator need not wait for.
-        let scan = move || drop(batches_in.blocking_send(Err(scan(&reader, indexes, &batches_in))));
+        let scan = move || {
+            drop(batches_in.blocking_send(Err(scan(&reader, &admin, indexes, &batches_in))))
+        };
         tokio::spawn(blocking(scan));
         loop {
             match batches.recv().await.context("the ledger's reader has stopped")? {
@@ -131,8 +122,13 @@ pub(super) async fn read(
 /// A batch, or how the scan ended.
 type Scanned = Result<Vec<(u32, Record)>, Result<()>>;
 
-fn scan(reader: &Reader, unread: Vec<u32>, out: &mpsc::Sender<Scanned>) -> Result<()> {
-    reader.settle(&unread, PATIENCE)?;
+fn scan(
+    reader: &Reader,
+    admin: &Admin,
+    indexes: Vec<u32>,
+    out: &mpsc::Sender<Scanned>,
+) -> Result<()> {
+    admin.settle(&reader.topic, &indexes, PATIENCE)?;
     let mut joiners = foldhash::HashMap::<u32, Joiner>::default();
     let convert = |index, message: &BorrowedMessage<'_>| {
         let name = name_of(message).with_context(|| {
@@ -141,24 +137,26 @@ fn scan(reader: &Reader, unread: Vec<u32>, out: &mpsc::Sender<Scanned>) -> Resul
         let record = joiners.entry(index).or_default().join(name, message.payload());
         Ok(record.map(|record| (index, record)))
     };
-    to_the_end(reader, unread, convert, |batch| out.blocking_send(Ok(batch)).is_ok())?;
+    let starts = indexes.into_iter().map(|index| (index, Offset::Beginning)).collect();
+    to_the_end(reader, starts, convert, |batch| out.blocking_send(Ok(batch)).is_ok())?;
     joiners.iter().try_for_each(|(index, joiner)| {
         joiner.finish().with_context(|| format!("cannot read {}/{index}", reader.topic))
     })
 }
 
-/// Reads partitions from their start, and sends batches for as long as `send` takes them.
+/// Reads each partition from its offset on, and sends batches for as long as `send` takes them.
 pub(super) fn to_the_end<T>(
     reader: &Reader,
-    mut unread: Vec<u32>,
+    starts: Vec<(u32, Offset)>,
     mut convert: impl FnMut(u32, &BorrowedMessage<'_>) -> Result<Option<T>>,
     send: impl Fn(Vec<T>) -> bool,
 ) -> Result<()> {
     // Only an empty fetch reports an end, and a busy owner leaves none. So the scan also ends
     // where the topic does now, which is between two transactions.
+    let mut unread: Vec<_> = starts.iter().map(|&(index, _)| index).collect();
     let ends = bounds(&reader.consumer, &reader.topic, &unread, Offset::End)?;
     let ends: foldhash::HashMap<_, _> = unread.iter().copied().zip(ends).collect();
-    reader.follow(&unread)?;
+    reader.follow(starts)?;
     let (mut batch, mut bytes, mut idle) = (Vec::new(), 0, Duration::ZERO);
     while !unread.is_empty() {
         let wait = Duration::from_millis(100);

@@ -6,15 +6,18 @@ mod backlog;
 mod browse;
 mod client;
 mod group;
+mod hanging;
 mod headers;
 mod ledger;
 mod pieces;
 mod poller;
 mod publish;
+mod receipt;
 mod restore;
 mod session;
 mod start;
 mod topics;
+mod transaction;
 mod writer;
 
 use std::sync::Arc;

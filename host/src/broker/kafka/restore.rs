@@ -2,7 +2,9 @@
 //! commands.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -12,22 +14,26 @@ use rdkafka::{Message as _, Offset};
 use tokio::runtime::Handle;
 use tracing::{error, warn};
 
-use super::Kafka;
 use super::admin::{Admin, bounds, list, offsets_in};
-use super::client::is_denied;
+use super::client::{Clients, is_denied};
 use super::group::{Group, Holding};
 use super::ledger::{self, BATCH, BATCH_BYTES, Item, Reader};
 use super::pieces::{Joiner, Name};
+use super::receipt::Receipt;
+use super::{Kafka, hanging};
 use crate::broker::Event;
 use crate::ledger::{Key, Record};
 
 const POLL: Duration = Duration::from_millis(100);
 /// How long one try at starting a restore waits, while other partitions' records do.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// A restore that has waited this long, past a transaction's timeout, suspects a hanging one.
+const HANGING: Duration = Duration::from_secs(12);
 
 pub(super) struct Restorer {
     source: String,
     reader: Reader,
+    clients: Arc<Clients>,
     admin: Admin,
     group: Arc<Group>,
 }
@@ -37,12 +43,19 @@ pub(super) struct Restorer {
 struct Work {
     followed: BTreeMap<u32, Followed>,
     waiting: Vec<Arc<Holding>>,
+    /// Since when the tries at following them have failed.
+    stuck: Option<Instant>,
 }
 
 struct Followed {
     holding: Arc<Holding>,
     /// A replica that lags can report an end before this one.
     end: u64,
+    /// The offsets at which the source can be read.
+    kept: RangeInclusive<u64>,
+    committed: Option<u64>,
+    /// The receipt that came with the committed offset, and the ledger's latest.
+    receipts: [Option<Receipt>; 2],
     restored: bool,
     joiner: Joiner,
     batch: Vec<Record>,
@@ -51,9 +64,9 @@ struct Followed {
 
 impl Restorer {
     pub fn new(kafka: &Kafka, source: &str, group: Arc<Group>) -> Result<Self> {
-        let reader =
-            Reader::new(&kafka.clients.reader(), &kafka.admin, kafka.config.ledger_name(source))?;
-        Ok(Self { source: source.to_owned(), reader, admin: kafka.admin.clone(), group })
+        let reader = Reader::new(&kafka.clients.reader(), kafka.config.ledger_name(source))?;
+        let (clients, admin) = (Arc::clone(&kafka.clients), kafka.admin.clone());
+        Ok(Self { source: source.to_owned(), reader, clients, admin, group })
     }
 
     pub fn run(self) -> Result<()> {
@@ -106,6 +119,7 @@ impl Restorer {
             self.reader.unfollow(&ended)?;
         }
         holdings.retain(|holding| !work.followed.contains_key(&holding.partition.index));
+        work.stuck.take_if(|_| holdings.is_empty());
         work.waiting = holdings;
         Ok(())
     }
@@ -121,7 +135,12 @@ impl Restorer {
             indexes.retain(|&index| index < count);
         }
         if !indexes.is_empty() {
+            if work.stuck.take_if(|since| since.elapsed() > HANGING).is_some() {
+                hanging::end(&self.clients, &self.admin, ledger, &indexes)?;
+            }
+            work.stuck.get_or_insert_with(Instant::now);
             self.follow(&indexes, work)?;
+            work.stuck = None;
         }
         grown.with_context(|| format!("cannot give it {needed} partitions"))
     }
@@ -134,26 +153,21 @@ impl Restorer {
         let committed = offsets_in(&reply, source, indexes)?;
         let first = bounds(consumer, source, indexes, Offset::Beginning)?;
         let end = bounds(&*self.admin.probe, source, indexes, Offset::End)?;
-        ensure!(self.reader.settle(indexes, PATIENCE)?, "an earlier owner's transaction is open");
+        let settled = self.admin.settle(&self.reader.topic, indexes, PATIENCE)?;
+        ensure!(settled, "an earlier owner's transaction is open");
         let ledger_end = bounds(consumer, &self.reader.topic, indexes, Offset::End)?;
-        self.reader.follow(indexes)?;
+        self.reader.follow(indexes.iter().map(|&index| (index, Offset::Beginning)))?;
 
         let begun = work.waiting.extract_if(.., |held| indexes.contains(&held.partition.index));
         for (at, holding) in begun.enumerate() {
-            let kept = first[at]..=end[at];
-            let start = committed[at].filter(|offset| kept.contains(offset)).unwrap_or(first[at]);
-            if let Some(committed) = committed[at].filter(|&offset| offset != start) {
-                error!(
-                    partition = %holding.partition,
-                    committed,
-                    start,
-                    "the committed offset is no longer in the topic: unread messages were lost"
-                );
-            }
-            holding.start.get_or_init(|| start);
+            let offset = reply.find_partition(source, indexes[at] as i32);
+            let receipt = offset.and_then(|offset| Receipt::parse(offset.metadata().as_bytes()));
             let followed = Followed {
                 holding,
                 end: ledger_end[at],
+                kept: first[at]..=end[at],
+                committed: committed[at],
+                receipts: [receipt, None],
                 restored: false,
                 joiner: Joiner::default(),
                 batch: Vec::new(),
@@ -168,6 +182,7 @@ impl Restorer {
         match ledger::name_of(message) {
             // After the restore, entries are this host's own writes.
             Ok(Name::Whole(Key::Entry(_)) | Name::Piece { .. }) if followed.restored => {}
+            Ok(Name::Receipt) => followed.receipts[1] = message.payload().and_then(Receipt::parse),
             Ok(name) => {
                 followed.holding.splitter.note(name, message.payload().is_some());
                 followed.batch.extend(followed.joiner.join(name, message.payload()));
@@ -202,7 +217,9 @@ impl Restorer {
             let reason = format!("{} cannot be read: {error}", self.reader.topic);
             self.group.tell(Event::Broken { lease: followed.holding.lease, reason });
         }
-        let cut = *followed.holding.start.get().expect("it is set before the ledger is followed");
+        let cut = followed.start();
+        followed.holding.start.get_or_init(|| cut);
+        followed.holding.saved.store(cut, Ordering::Relaxed);
         self.group.tell(Event::Restored { lease: followed.holding.lease, cut });
     }
 
@@ -210,5 +227,25 @@ impl Restorer {
         followed.bytes = 0;
         let records = std::mem::take(&mut followed.batch);
         self.group.tell(Event::Records { lease: followed.holding.lease, records });
+    }
+}
+
+impl Followed {
+    /// Where the source is read from, once the whole ledger has been.
+    fn start(&self) -> u64 {
+        let saved = match &self.receipts {
+            [Some(given), Some(stored)] if given == stored => Some(stored.cut),
+            _ => self.committed,
+        };
+        let start = saved.filter(|offset| self.kept.contains(offset)).unwrap_or(*self.kept.start());
+        if let Some(committed) = saved.filter(|&offset| offset != start) {
+            error!(
+                partition = %self.holding.partition,
+                committed,
+                start,
+                "the committed offset is no longer in the topic: unread messages were lost"
+            );
+        }
+        start
     }
 }

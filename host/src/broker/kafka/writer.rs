@@ -1,41 +1,46 @@
 //! Makes every commit. A checkpoint that changes a ledger is a transaction, with an offset for
 //! each partition that it touches: without one, the group would not fence a former owner's writes.
 
-use std::fmt::Write;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use rdkafka::consumer::{CommitMode, Consumer, ConsumerGroupMetadata};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
-use rdkafka::{Message as _, Offset, TopicPartitionList};
+use rdkafka::error::KafkaError;
+use rdkafka::{Offset, TopicPartitionList};
 use tracing::{debug, warn};
 
-use super::Kafka;
-use super::client::{Clients, Reporter, TIMEOUT, create, is_denied};
-use super::group::Member;
+use super::admin::Admin;
+use super::client::{Clients, is_denied};
+use super::group::{Holding, Member};
 use super::pieces::Stored;
+use super::receipt::Receipt;
+use super::transaction::Transactor;
+use super::{Kafka, hanging};
 use crate::broker::Event;
 use crate::config::Config;
 use crate::ledger::Checkpoint;
-use crate::model::Partition;
 
 /// Bytes at which a transaction takes no more checkpoints.
 const TRANSACTION_BYTES: usize = 32 << 20;
 /// After this many failures a checkpoint goes alone, in case it is what fails the others.
 const ALONE_AFTER: u32 = 3;
+/// How long the ledger may take to show that a transaction has ended.
+const SETTLE: Duration = Duration::from_secs(2);
 /// How often an idle producer's events are served.
 const IDLE: Duration = Duration::from_secs(5);
 
 pub(super) struct Writer {
     config: Arc<Config>,
     clients: Arc<Clients>,
+    admin: Admin,
     member: Arc<Member>,
     /// The same for every producer of this host, so that a new one ends its predecessor's work.
     transactional_id: String,
-    producer: Option<Arc<BaseProducer<Reporter>>>,
+    producer: Option<Transactor>,
     pending: Vec<Pending>,
 }
 
@@ -43,18 +48,20 @@ struct Pending {
     /// Without its records, which are in `stored`.
     checkpoint: Checkpoint,
     stored: Vec<Stored>,
-    partition: Arc<Partition>,
+    holding: Arc<Holding>,
     failures: u32,
     due: Instant,
 }
 
 impl Writer {
     pub fn new(kafka: &Kafka, member: Arc<Member>) -> Self {
+        let prefix = kafka.clients.transactional_prefix();
         Self {
             config: Arc::clone(&kafka.config),
             clients: Arc::clone(&kafka.clients),
+            admin: kafka.admin.clone(),
             member,
-            transactional_id: format!("retake.{}.{:016x}", kafka.config.name, fastrand::u64(..)),
+            transactional_id: format!("{prefix}{:016x}", fastrand::u64(..)),
             producer: None,
             pending: Vec::new(),
         }
@@ -74,7 +81,7 @@ impl Writer {
                     .chain(checkpoints.try_iter().flatten())
                     .for_each(|c| self.add(c)),
                 Err(RecvTimeoutError::Timeout) => {
-                    self.producer.iter().for_each(|p| p.poll(Duration::ZERO))
+                    self.producer.iter().for_each(Transactor::serve_events);
                 }
                 Err(RecvTimeoutError::Disconnected) => break,
             }
@@ -91,10 +98,9 @@ impl Writer {
         // Waits out an assignment that has been announced and not yet noted.
         drop(group.committing.lock());
         if let Some(holding) = group.find(checkpoint.lease) {
-            let partition = Arc::clone(&holding.partition);
             let stored = holding.splitter.split(std::mem::take(&mut checkpoint.records));
             let due = Instant::now();
-            self.pending.push(Pending { checkpoint, stored, partition, failures: 0, due });
+            self.pending.push(Pending { checkpoint, stored, holding, failures: 0, due });
         }
     }
 
@@ -132,9 +138,8 @@ impl Writer {
 
         let Err(error) = outcome else {
             *group.unanswered() = None;
-            for Checkpoint { lease, last, .. } in
-                batch.into_iter().map(|pending| pending.checkpoint)
-            {
+            for Pending { checkpoint: Checkpoint { lease, cut, last, .. }, holding, .. } in batch {
+                cut.inspect(|&cut| holding.saved.store(cut, Ordering::Relaxed));
                 group.tell(Event::Saved { lease });
                 if last {
                     group.give_up(lease);
@@ -145,7 +150,7 @@ impl Writer {
         let error = format!("{:#}", denial(error)?);
         // A failure or two come with any rebalance.
         if batch.iter().any(|pending| pending.failures >= ALONE_AFTER) {
-            warn!(partition = %batch[0].partition, error, "a checkpoint failed, and will be sent again");
+            warn!(partition = %batch[0].holding.partition, error, "a checkpoint failed, and will be sent again");
         } else {
             debug!(error, "a checkpoint failed, and will be sent again");
         }
@@ -158,105 +163,86 @@ impl Writer {
     }
 
     fn commit(&mut self, batch: &[Pending], generation: ConsumerGroupMetadata) -> Result<()> {
-        let mut offsets = TopicPartitionList::with_capacity(batch.len());
-        for Pending { checkpoint, partition, .. } in batch {
-            if let Some(cut) = checkpoint.cut {
-                let cut = Offset::Offset(cut as i64);
-                offsets.add_partition_offset(&partition.source, partition.index as i32, cut)?;
-            }
-        }
-        if offsets.count() == 0 {
-            return Ok(());
-        }
         // A plain commit can fail for some partitions and still report success. That only means
         // repeats after a crash, so it will do for all but the last checkpoint.
-        if batch.iter().all(|each| each.stored.is_empty() && !each.checkpoint.last) {
-            return Ok(self.member.commit(&offsets, CommitMode::Sync)?);
+        let cuts = batch.iter().filter_map(|each| Some((each, each.checkpoint.cut?)));
+        let stored = |(each, _): &(&Pending, u64)| !each.stored.is_empty() || each.checkpoint.last;
+        let changes: Vec<_> = cuts.clone().filter(stored).collect();
+        if !changes.is_empty() {
+            let producer = self.producer()?;
+            // A commit would also commit whatever a failed try has left open.
+            if changes.iter().any(|(each, _)| each.failures > 0) {
+                self.await_markers(&changes)?;
+            }
+            let outcome = self.transact(&producer, &changes, generation);
+            if outcome.is_err() && producer.abort().is_err() {
+                self.producer = None;
+            }
+            outcome?;
+            self.await_markers(&changes)?;
         }
 
-        let config = Arc::clone(&self.config);
-        let producer = self.producer()?;
-        let outcome = transact(producer, &config, batch, offsets, generation);
-        if outcome.is_err() && !abort(producer) {
-            self.producer = None;
+        let mut offsets = TopicPartitionList::with_capacity(batch.len());
+        for (each, cut) in cuts {
+            add_offset(&mut offsets, &each.holding, cut, "")?;
         }
-        outcome
+        if offsets.count() > 0 {
+            self.member.commit(&offsets, CommitMode::Sync)?;
+        }
+        Ok(())
     }
 
-    fn producer(&mut self) -> Result<&Arc<BaseProducer<Reporter>>> {
+    fn transact(
+        &self,
+        producer: &Transactor,
+        changes: &[(&Pending, u64)],
+        generation: ConsumerGroupMetadata,
+    ) -> Result<()> {
+        let mut offsets = TopicPartitionList::with_capacity(changes.len());
+        producer.begin()?;
+        for &(Pending { stored, holding, .. }, cut) in changes {
+            let (partition, saved) = (&holding.partition, holding.saved.load(Ordering::Relaxed));
+            let receipt = Receipt::new(cut, &self.transactional_id);
+            let ledger = self.config.ledger_name(&partition.source);
+            producer.write(&ledger, partition.index, &receipt, stored)?;
+            add_offset(&mut offsets, holding, saved, &receipt.to_string())?;
+        }
+        producer.add_offsets(offsets, generation)?;
+        producer.commit()
+    }
+
+    /// Kafka's word that a transaction has ended is not enough: the ledger must show it.
+    fn await_markers(&self, changes: &[(&Pending, u64)]) -> Result<()> {
+        let mut ledgers = BTreeMap::<_, Vec<_>>::new();
+        for (Pending { holding, .. }, _) in changes {
+            let ledger = self.config.ledger_name(&holding.partition.source);
+            ledgers.entry(ledger).or_default().push(holding.partition.index);
+        }
+        for (ledger, indexes) in ledgers {
+            let settled = self.admin.settle(&ledger, &indexes, SETTLE);
+            if !settled.inspect_err(|_| self.admin.serve_errors())? {
+                if changes.iter().any(|(each, _)| each.failures > 0) {
+                    hanging::end(&self.clients, &self.admin, &ledger, &indexes)?;
+                }
+                bail!("a transaction is still open in {ledger}");
+            }
+        }
+        Ok(())
+    }
+
+    fn producer(&mut self) -> Result<Transactor> {
         let producer = match self.producer.take() {
             Some(producer) => producer,
-            None => {
-                let mut config = self.clients.producer();
-                config.set("transactional.id", &self.transactional_id);
-                config.set("delivery.report.only.error", "true");
-                if config.get("transaction.timeout.ms").is_none() {
-                    // A dead host's open transaction holds up its successor for this long.
-                    config.set("transaction.timeout.ms", "10000");
-                }
-                let producer: BaseProducer<Reporter> = create(&config, Reporter::default())?;
-                producer.init_transactions(TIMEOUT).context("cannot start transactions")?;
-                Arc::new(producer)
-            }
+            None => Transactor::start(&self.clients, &self.transactional_id)?,
         };
-        Ok(self.producer.insert(producer))
+        Ok(self.producer.insert(producer).clone())
     }
 }
 
-fn transact(
-    producer: &Arc<BaseProducer<Reporter>>,
-    config: &Config,
-    batch: &[Pending],
-    offsets: TopicPartitionList,
-    generation: ConsumerGroupMetadata,
-) -> Result<()> {
-    producer.begin_transaction()?;
-    let mut name = String::new();
-    for Pending { stored, partition, .. } in batch {
-        let topic = config.ledger_name(&partition.source);
-        for (key, value) in stored {
-            name.clear();
-            write!(name, "{key}")?;
-            let record = BaseRecord::to(&topic).partition(partition.index as i32).key(&name);
-            let sent = producer.send(BaseRecord { payload: value.as_deref(), ..record });
-            sent.map_err(|(error, _)| error).with_context(|| format!("cannot write to {topic}"))?;
-        }
-    }
-    send_offsets(Arc::clone(producer), offsets, generation)?;
-    await_deliveries(producer);
-    Ok(producer.commit_transaction(TIMEOUT)?)
-}
-
-/// librdkafka waits for this call without a limit, and after a cut connection it can far outlast
-/// its timeout. So it gets a thread that can be left behind. That thread never commits, and the
-/// next producer fences it.
-fn send_offsets(
-    producer: Arc<BaseProducer<Reporter>>,
-    offsets: TopicPartitionList,
-    generation: ConsumerGroupMetadata,
-) -> Result<()> {
-    let (done, outcome) = channel();
-    let send =
-        move || done.send(producer.send_offsets_to_transaction(&offsets, &generation, TIMEOUT));
-    let thread = std::thread::Builder::new().name("retake-offsets".into());
-    thread.spawn(send).context("cannot start a thread")?;
-    Ok(outcome.recv_timeout(TIMEOUT).context("Kafka did not take the offsets in time")??)
-}
-
-/// The crate's own flush would wait in steps of 100 ms.
-fn await_deliveries(producer: &BaseProducer<Reporter>) {
-    let started = Instant::now();
-    while producer.in_flight_count() > 0 && started.elapsed() < TIMEOUT {
-        producer.poll(Duration::from_millis(1));
-    }
-}
-
-/// Says whether the producer can be used again.
-fn abort(producer: &BaseProducer<Reporter>) -> bool {
-    // An abort waits for delivery reports, but does not serve them.
-    producer.purge(rdkafka::producer::PurgeConfig::default().queue());
-    await_deliveries(producer);
-    producer.abort_transaction(TIMEOUT).is_ok()
+fn add_offset(list: &mut TopicPartitionList, of: &Holding, offset: u64, note: &str) -> Result<()> {
+    let mut element = list.add_partition(&of.partition.source, of.partition.index as i32);
+    element.set_metadata(note);
+    Ok(element.set_offset(Offset::Offset(offset as i64))?)
 }
 
 /// Fails if the error is a refusal that no retry can cure; otherwise gives it back.
@@ -266,22 +252,4 @@ fn denial(error: anyhow::Error) -> Result<anyhow::Error> {
         other => other.and_then(KafkaError::rdkafka_error_code),
     };
     if is_denied(code) { Err(error.context("cannot save a checkpoint")) } else { Ok(error) }
-}
-
-impl ProducerContext for Reporter {
-    type DeliveryOpaque = ();
-
-    /// A failed write fails its transaction, which does not say which record it was.
-    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        if let Err((error, record)) = result
-            && error.rdkafka_error_code() == Some(RDKafkaErrorCode::MessageSizeTooLarge)
-        {
-            let (topic, size) = (record.topic(), record.payload_len());
-            let key = String::from_utf8_lossy(record.key().unwrap_or_default());
-            self.report(
-                &format!("{key} has {size} bytes: raise max.message.bytes of {topic}"),
-                false,
-            );
-        }
-    }
 }

@@ -28,6 +28,8 @@ pub(super) struct Inflow {
     pub next_offset: Option<u64>,
     /// The least sequence number for the next message. Offsets can go back; these cannot.
     pub next_seq: u64,
+    /// The restored cut, until a message at or past it has come. Earlier ones are passed over.
+    resume_at: u64,
     caught_up: bool,
     over_share: bool,
     closed: bool,
@@ -35,6 +37,17 @@ pub(super) struct Inflow {
 }
 
 impl Inflow {
+    /// Passes over the messages below `cut`, whether they have come or are still to.
+    pub fn resume_at(&mut self, cut: u64) {
+        while let Some(saved) = self.unseen.pop_front_if(|message| message.offset() < cut) {
+            self.unseen_weight -= weigh(&saved);
+        }
+        if self.unseen.is_empty() {
+            self.resume_at = cut;
+            self.next_offset.take_if(|next| *next < cut);
+        }
+    }
+
     pub fn is_exhausted(&self) -> bool {
         self.caught_up && self.unseen.is_empty()
     }
@@ -47,12 +60,14 @@ pub(super) fn weigh(message: &Message) -> usize {
 impl Shard {
     pub fn receive(
         &mut self,
-        batch: Vec<Message>,
+        mut batch: Vec<Message>,
         redelivered: bool,
         now: Millis,
         shared: &Shared,
     ) {
+        batch.drain(..batch.partition_point(|message| message.offset() < self.inflow.resume_at));
         let Some(last) = batch.last().map(Message::offset) else { return };
+        self.inflow.resume_at = 0;
         self.cut.hold(last, redelivered, now, shared.settings.pace.hold_limit);
         let inflow = &mut self.inflow;
         inflow.next_offset = Some(last + 1);

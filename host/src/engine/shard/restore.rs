@@ -127,6 +127,7 @@ impl Shard {
     pub fn open(&mut self, cut: u64, orphans: &[Orphan], shared: &mut Shared) {
         let Some(restoring) = self.restoring.take_if(|_| self.broken.is_none()) else { return };
         self.cut.offset = cut;
+        self.inflow.resume_at(cut);
         self.inflow.next_seq = self.standing.status.next_seq;
         self.lock(orphans);
         let mut entries: Vec<_> = restoring.entries.into_iter().collect();

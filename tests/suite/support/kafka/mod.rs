@@ -233,6 +233,9 @@ impl Site for Kafka {
 
 impl Drop for Kafka {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            return;
+        }
         let timeout = Duration::from_secs(5);
         let Ok(all) = self.admin.inner().fetch_metadata(None, timeout) else { return };
         let names = all.topics().iter().map(|topic| topic.name());

@@ -77,6 +77,7 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
+        self.dir.disable_cleanup(std::thread::panicking());
         let _ = self.launcher("kill").status();
     }
 }

@@ -1,0 +1,121 @@
+//! Transactions that a host left behind, and those that Kafka never ended.
+
+use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
+use rdkafka::consumer::Consumer;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::{ledger, rig};
+use crate::support::kafka::{Kafka, Node, client};
+use crate::support::{PATIENCE, Rig, block_on, wait_until};
+
+/// A host that has begun a checkpoint, from offset 0 to `cut`.
+struct Former<'a> {
+    rig: &'a Rig<Kafka>,
+    producer: BaseProducer,
+    receipt: String,
+}
+
+impl<'a> Former<'a> {
+    fn begin(rig: &'a Rig<Kafka>, cut: u64) -> Self {
+        let id = format!("retake.{}.{}", rig.name, fastrand::u64(..));
+        let mut config = client(&rig.site.address);
+        config.set("transactional.id", &id).set("transaction.timeout.ms", "900000");
+        let producer: BaseProducer = config.create().unwrap();
+        producer.init_transactions(PATIENCE).unwrap();
+        producer.begin_transaction().unwrap();
+        let (topic, receipt) = (ledger(rig), format!("retake/1 {cut} 7 {id}"));
+        producer
+            .send(BaseRecord::to(&topic).partition(0).key("receipt").payload(&receipt))
+            .unwrap();
+        producer.flush(PATIENCE).unwrap();
+        Self { rig, producer, receipt }
+    }
+
+    fn add_offset(&self) {
+        let mut offsets = TopicPartitionList::new();
+        let mut offset = offsets.add_partition(&self.rig.site.topic, 0);
+        offset.set_offset(Offset::Offset(0)).unwrap();
+        offset.set_metadata(&self.receipt);
+        let group = self.rig.site.consumer(&self.rig.name).group_metadata().unwrap();
+        self.producer.send_offsets_to_transaction(&offsets, &group, PATIENCE).unwrap();
+    }
+
+    fn commit(&self) {
+        self.producer.commit_transaction(PATIENCE).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_crash_before_the_offset_follows_its_transaction_repeats_nothing() {
+    let rig = rig(1);
+    rig.drain();
+    rig.produce("A1 A2 A3");
+    let former = Former::begin(&rig, 2);
+    former.add_offset();
+    former.commit();
+    rig.drain();
+    assert_eq!((rig.service.story("A"), rig.site.committed(&rig.name)), ("A3".into(), vec![3]));
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn an_offset_that_stays_pending_is_aborted() {
+    let rig = rig(1);
+    rig.drain();
+    rig.produce("A1 A2 A3");
+    let former = Former::begin(&rig, 2);
+    former.commit();
+    former.producer.begin_transaction().unwrap();
+    former.add_offset();
+    rig.drain();
+    assert_eq!(rig.service.story("A"), "A1 A2 A3");
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_commit_that_kafka_never_wrote_to_the_ledger_loses_and_stalls_nothing() {
+    let (first, mut second) = (Node::new(), Node::new());
+    first.start();
+    let site = || Box::new(Kafka::at(&first.address(), 1, 1));
+    // Kafka's own topics come into being on the first node alone.
+    Rig::on(site()).drain();
+    let rig = Rig::on(site());
+    rig.site.create(&rig.dlq(), 1, &[]);
+    second.set("node.id=2\nprocess.roles=broker");
+    second.set(format!("controller.quorum.voters=1@127.0.0.1:{}", first.port + 1));
+    second.set(format!("listeners=PLAINTEXT://{}", second.address()));
+    second.start();
+    let topic = ledger(&rig);
+    let new = NewTopic::new(&topic, 1, TopicReplication::Variable(&[&[2]]));
+    let new = new.set("cleanup.policy", "compact").set("max.message.bytes", "2000000");
+    block_on(rig.site.admin.create_topics([&new], &AdminOptions::new())).unwrap();
+    let commit_without_a_leader = |former: Former<'_>| {
+        second.end("stop");
+        former.commit();
+        // The coordinator takes the next transaction once it is done with this one.
+        former.producer.begin_transaction().unwrap();
+        former.producer.send(BaseRecord::<(), _>::to(&rig.dlq()).payload("")).unwrap();
+        former.commit();
+        second.start();
+    };
+
+    // Before a restore: the group has the checkpoint, and the ledger does not.
+    rig.produce("A1 A2 A3");
+    let former = Former::begin(&rig, 2);
+    former.add_offset();
+    commit_without_a_leader(former);
+    let mut host = rig.start();
+    host.wait_for_log("Kafka has left open");
+    rig.service.wait_for("A", "A1 A2 A3");
+
+    // Under an owner.
+    commit_without_a_leader(Former::begin(&rig, 2));
+    rig.service.fail("B1", 400);
+    rig.produce("B1 B2");
+    host.wait_for_logs("Kafka has left open", 2);
+    rig.settle("B1:dead B2:parked");
+    wait_until(|| rig.site.committed(&rig.name) == [5]);
+    host.stop();
+}
