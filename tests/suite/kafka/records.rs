@@ -1,12 +1,14 @@
 //! Odd records, and the topics that retake writes them to.
 
+use std::os::unix::fs::FileExt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rdkafka::Message;
 use rdkafka::producer::FutureRecord;
 
 use super::{ledger, rig};
-use crate::support::{Msg, PATIENCE, Site, block_on, msgs, wait_until};
+use crate::support::kafka::{Kafka, Node};
+use crate::support::{Msg, PATIENCE, Rig, Site, block_on, msgs, wait_until};
 
 /// Too random to compress. It shows as `word` in a ledger.
 fn large(word: &str, size: usize) -> Msg {
@@ -241,4 +243,25 @@ fn a_ledger_that_would_expire_its_entries_is_refused() {
     rig.site.create(&ledger(&rig), 1, &[("cleanup.policy", "compact,delete")]);
     let refusal = rig.retake("run");
     assert!(refusal.code == Some(1) && refusal.stderr.contains("cleanup.policy"), "{refusal:?}");
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_damaged_batch_stops_only_its_partition_and_is_not_skipped() {
+    let node = Node::new();
+    node.start();
+    let rig = Rig::on(Box::new(Kafka::at(&node.address(), 2, 1)));
+    rig.produce("A1 B1");
+    rig.drain();
+    ["A2-intact", "A3 B2"].into_iter().for_each(|words| rig.produce(words));
+    let segment = format!("data/{}-0/{:020}.log", rig.site.topic, 0);
+    let segment = node.dir.path().join(segment);
+    let at = std::fs::read(&segment).unwrap().windows(6).position(|it| it == b"intact").unwrap();
+    let file = std::fs::File::options().write(true).open(segment).unwrap();
+    file.write_all_at(b"broken", at as u64).unwrap();
+
+    let exit = rig.retake("run --drain");
+    assert!(exit.code == Some(1) && exit.stderr.contains("offset 1 "), "{exit:?}");
+    assert_eq!([rig.service.story("A"), rig.service.story("B")], ["A1", "B1 B2"]);
+    assert_eq!(rig.site.committed(&rig.name), [1, 2]);
 }

@@ -5,8 +5,8 @@ use rdkafka::Offset;
 use rdkafka::message::BorrowedMessage;
 use tokio::sync::mpsc;
 
+use super::fetched::Fetched;
 use super::ledger::{Reader, to_the_end};
-use super::poller::pack;
 use super::{Kafka, blocking};
 use crate::model::{Message, Packer, Partition};
 
@@ -29,7 +29,7 @@ fn scan(reader: &Reader, count: u32, out: &mpsc::Sender<Vec<Message>>) -> Result
     let partitions: Vec<_> = (0..count).map(|index| Partition::new(&reader.topic, index)).collect();
     let mut packer = Packer::default();
     let convert = |index: u32, record: &BorrowedMessage<'_>| {
-        Ok(Some(pack(&mut packer, &partitions[index as usize], record)))
+        Ok(Some(Fetched::of(record).pack(&mut packer, &partitions[index as usize])))
     };
     let starts = (0..count).map(|index| (index, Offset::Beginning)).collect();
     to_the_end(reader, starts, convert, |batch| out.blocking_send(batch).is_ok())

@@ -1,7 +1,7 @@
 //! Which partitions this host owns, as the rebalance callbacks say and every thread needs to know.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
@@ -11,6 +11,7 @@ use rdkafka::{ClientContext, TopicPartitionList};
 use tokio::sync::mpsc;
 
 use super::client::{Reporter, TIMEOUT};
+use super::fetched::Queue;
 use super::pieces::Splitter;
 use crate::broker::Event;
 use crate::ledger::Lease;
@@ -22,8 +23,6 @@ pub(super) type Member = BaseConsumer<Group>;
 pub(super) struct Holding {
     pub lease: Lease,
     pub partition: Arc<Partition>,
-    /// Where reading begins, once the restore has found out.
-    pub start: OnceLock<u64>,
     /// The cut of the latest checkpoint that the ledger is known to hold.
     pub saved: AtomicU64,
     /// Whether the engine wants more of it.
@@ -46,6 +45,7 @@ pub(super) struct Group {
     /// How long a revoke waits for the last checkpoint.
     patience: Duration,
     events: mpsc::WeakSender<Event>,
+    queue: OnceLock<Weak<Queue<Self>>>,
     reporter: Reporter,
 }
 
@@ -61,8 +61,14 @@ impl Group {
             stopped: AtomicBool::new(false),
             patience: drain_timeout + 2 * TIMEOUT,
             events: events.downgrade(),
+            queue: OnceLock::new(),
             reporter: Reporter::default(),
         }
+    }
+
+    /// Has every partition that is assigned from now on deliver to `queue`.
+    pub fn fetch_into(&self, queue: &Arc<Queue<Self>>) {
+        self.queue.get_or_init(|| Arc::downgrade(queue));
     }
 
     /// Once the engine has gone, nobody is left to tell.
@@ -139,8 +145,8 @@ impl Group {
             // at once with a last checkpoint, which the writer must not take for a stale one.
             let _committing = self.committing.lock();
             self.tell(Event::Assigned { lease, partition: Arc::clone(&partition), siblings });
-            let (start, saved, splitter) = Default::default();
-            let holding = Holding { lease, partition, start, saved, open: true.into(), splitter };
+            let (saved, splitter) = Default::default();
+            let holding = Holding { lease, partition, saved, open: true.into(), splitter };
             self.change(|holdings| holdings.push(Arc::new(holding)));
         }
         self.tell(Event::Settled(true));
@@ -188,7 +194,11 @@ impl ClientContext for Group {
 impl ConsumerContext for Group {
     fn pre_rebalance(&self, member: &Member, rebalance: &Rebalance<'_>) {
         match rebalance {
-            Rebalance::Assign(_) => {}
+            Rebalance::Assign(list) => {
+                if let Some(queue) = self.queue.get().and_then(Weak::upgrade) {
+                    list.elements().iter().for_each(|it| queue.attach(it.topic(), it.partition()));
+                }
+            }
             Rebalance::Revoke(list) => self.revoke(member, |partition| {
                 list.find_partition(&partition.source, partition.index as i32).is_some()
             }),

@@ -4,9 +4,10 @@
 use std::ffi::CStr;
 use std::ptr;
 
-use rdkafka::Message as _;
-use rdkafka::bindings::{rd_kafka_header_add, rd_kafka_header_get_all};
-use rdkafka::message::{BorrowedHeaders, BorrowedMessage, OwnedHeaders};
+use rdkafka::bindings::{
+    rd_kafka_header_add, rd_kafka_header_get_all, rd_kafka_message_headers, rd_kafka_message_t,
+};
+use rdkafka::message::{BorrowedHeaders, OwnedHeaders};
 use rdkafka::types::RDKafkaHeaders;
 
 use crate::model::Header;
@@ -16,15 +17,17 @@ fn native(headers: &BorrowedHeaders) -> *mut RDKafkaHeaders {
     ptr::from_ref(headers).cast_mut().cast()
 }
 
-pub(super) fn read<'a>(message: &'a BorrowedMessage<'_>) -> impl Iterator<Item = Header<'a>> {
-    let headers = message.headers();
+pub(super) fn read(record: &rd_kafka_message_t) -> impl Iterator<Item = Header<'_>> {
+    let mut headers = ptr::null_mut();
+    // SAFETY: the record is live. The list stays null if there is none.
+    unsafe { rd_kafka_message_headers(record, &mut headers) };
+    let headers = (!headers.is_null()).then_some(headers);
     (0..).map_while(move |index| {
         let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
         // SAFETY: the list lives as long as the message. On success librdkafka has set a
         // NUL-terminated name, and a value of `size` bytes or null.
         unsafe {
-            let result =
-                rd_kafka_header_get_all(native(headers?), index, &mut name, &mut value, &mut size);
+            let result = rd_kafka_header_get_all(headers?, index, &mut name, &mut value, &mut size);
             (result as i32 == 0).then(|| {
                 let value =
                     (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size));

@@ -218,7 +218,6 @@ impl Restorer {
             self.group.tell(Event::Broken { lease: followed.holding.lease, reason });
         }
         let cut = followed.start();
-        followed.holding.start.get_or_init(|| cut);
         followed.holding.saved.store(cut, Ordering::Relaxed);
         self.group.tell(Event::Restored { lease: followed.holding.lease, cut });
     }
