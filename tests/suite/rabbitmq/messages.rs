@@ -7,8 +7,8 @@ use lapin::{BasicProperties, Connection, ExchangeKind};
 use retake::{Config, Consumer, Message};
 
 use super::rig;
-use crate::support::rabbitmq::{keyed, shared_url, table, text};
-use crate::support::{block_on, wait_for};
+use crate::support::rabbitmq::{Rabbit, keyed, shared_url, table, text};
+use crate::support::{Rig, block_on, wait_for};
 
 #[test]
 #[ignore = "needs RabbitMQ"]
@@ -86,20 +86,24 @@ fn the_policy_sees_x_death_and_attempts_still_count_from_one_across_restarts() {
     assert!(letter.headers.iter().any(|(name, _)| name == "x-death"));
 }
 
+/// Publishes `A1`.
+fn publish_through_relay(rig: &Rig<Rabbit>, properties: BasicProperties) {
+    block_on(async {
+        let connection = Connection::connect(&rig.site.relay.url, Default::default()).await?;
+        let channel = connection.create_channel().await?;
+        channel.confirm_select(Default::default()).await?;
+        let (queue, options) = (rig.site.queues[0].as_str().into(), Default::default());
+        channel.basic_publish("".into(), queue, options, b"A1", properties).await?.await
+    })
+    .unwrap();
+}
+
 #[test]
 #[ignore = "needs RabbitMQ"]
 fn a_binary_message_id_blocks_nothing() {
     let rig = rig();
     rig.site.relay.swap_in_headers(Some((b'~', 0xff)));
-    block_on(async {
-        let connection = Connection::connect(&rig.site.relay.url, Default::default()).await?;
-        let channel = connection.create_channel().await?;
-        channel.confirm_select(Default::default()).await?;
-        let properties = keyed("A", [("na~me", text("x"))]).with_message_id("id~".into());
-        let (queue, options) = (rig.site.queues[0].as_str().into(), Default::default());
-        channel.basic_publish("".into(), queue, options, b"A1", properties).await?.await
-    })
-    .unwrap();
+    publish_through_relay(&rig, keyed("A", [("na~me", text("x"))]).with_message_id("id~".into()));
     rig.site.relay.swap_in_headers(None);
     rig.produce("B1");
     rig.service.fail("A1", 400);
@@ -108,6 +112,32 @@ fn a_binary_message_id_blocks_nothing() {
     let letter = rig.dead_letters().remove(0);
     assert!(letter.header("retake-id").ends_with("/id%FF"));
     assert_eq!(letter.header("na%FFme"), "x");
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn headers_nested_thousands_deep_and_an_absurd_timestamp_block_nothing() {
+    let rig = rig();
+    let nested = (0..2_000).fold(b"V".to_vec(), |inner, _| {
+        [b"A", &(inner.len() as u32).to_be_bytes()[..], &inner].concat()
+    });
+    // lapin will not send this, so it goes as bytes, and the relay makes an array of them.
+    rig.site.relay.retype_header(Some(("deep", b'A')));
+    let deep = ("deep", AMQPValue::ByteArray(nested.clone().into()));
+    publish_through_relay(&rig, keyed("A", [deep]).with_timestamp(u64::MAX >> 1));
+    rig.site.relay.retype_header(None);
+    rig.produce("B1");
+    let summary = rig.drain_with(|message: Message| async move {
+        if message.body() == b"B1" { Ok(()) } else { Err(retake::Error::permanent("no")) }
+    });
+    assert_eq!((summary.open_dead_letters, summary.uncopied), (1, 0));
+    assert_eq!(rig.held(), "A1:dead");
+
+    let copy = rig.site.deliveries(&rig.dlq()).remove(0).properties;
+    let outermost = &copy.headers().as_ref().unwrap().inner()["deep"];
+    let levels = std::iter::successors(Some(outermost), |it| it.as_array()?.as_slice().first());
+    let innermost = levels.last().unwrap().as_byte_array().unwrap();
+    assert!(innermost.as_slice() == &nested[63 * 5..]);
 }
 
 #[test]

@@ -244,6 +244,7 @@ pub fn copy<'a>(
     let text = |value: &ShortString| long(value.as_str().as_bytes());
     let moved = [
         ("retake-cc", table.remove("CC")),
+        ("retake-bcc", table.remove("BCC")),
         ("retake-expiration", properties.expiration().as_ref().map(text)),
         ("retake-user-id", properties.user_id().as_ref().map(text)),
         ("retake-exchange", Some(&exchange).filter(|name| !name.is_empty()).map(text)),

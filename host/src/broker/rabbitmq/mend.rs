@@ -3,6 +3,7 @@
 //! RabbitMQ relays any bytes in a routing key, a property or a header's name, such as a binary
 //! correlation id. lapin fails the connection on one that is not UTF-8, so that one message would
 //! block its queue for good, and it will not send a NUL. Such names are percent-encoded here.
+//! It fails likewise on tables and arrays that are nested too deeply, so those become byte arrays.
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
@@ -15,8 +16,8 @@ const HEARTBEAT: u8 = 8;
 const FRAME_HEAD: usize = 7;
 /// The class and method of `basic.deliver`.
 const DELIVER: [u8; 4] = [0, 60, 0, 60];
-/// Deeper than lapin reads.
-const MAX_DEPTH: usize = 256;
+/// The tables and arrays that lapin reads inside one another, besides the headers' own table.
+const MAX_DEPTH: usize = lapin::types::MAX_FIELD_NESTING - 1;
 
 /// Moves the whole frames at the start of `input` to `out`, and says how many bytes they took.
 pub fn frames(input: &[u8], out: &mut Vec<u8>) -> usize {
@@ -127,6 +128,11 @@ impl<'a> Mender<'a> {
         let length = match self.copy(1)?[0] {
             b'F' if depth < MAX_DEPTH => return self.table(depth + 1),
             b'A' if depth < MAX_DEPTH => return self.each(|this| this.value(depth + 1)),
+            b'F' | b'A' => {
+                // A byte array is laid out like them: a length, then that many bytes.
+                *self.out.last_mut()? = b'x';
+                self.length()?
+            }
             b'S' | b'x' => self.length()?,
             b'V' => 0,
             b't' | b'b' | b'B' => 1,

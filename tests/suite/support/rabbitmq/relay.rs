@@ -26,6 +26,8 @@ struct State {
     declared: BTreeSet<String>,
     /// Bytes to replace in headers on their way to the broker.
     swap: Option<(u8, u8)>,
+    /// A header's name, and the type to give it on its way there.
+    retype: Option<(&'static str, u8)>,
 }
 
 impl Relay {
@@ -66,6 +68,11 @@ impl Relay {
     /// Lets a client send what lapin cannot.
     pub fn swap_in_headers(&self, swap: Option<(u8, u8)>) {
         self.state.lock().unwrap().swap = swap;
+    }
+
+    /// The same, by changing the byte that gives one header's type.
+    pub fn retype_header(&self, retype: Option<(&'static str, u8)>) {
+        self.state.lock().unwrap().retype = retype;
     }
 }
 
@@ -130,6 +137,11 @@ fn pump(
                     payload.iter_mut().filter(|byte| **byte == old).for_each(|byte| *byte = new);
                 }
                 _ => {}
+            }
+            if let (2, true, Some((name, new))) = (kind, upward, state.retype)
+                && let Some(at) = payload.windows(name.len()).position(|it| it == name.as_bytes())
+            {
+                payload[at + name.len()] = new;
             }
         }
         to.write_all(&head)?;

@@ -148,3 +148,33 @@ fn only_names_that_are_not_text_are_mended_wherever_the_reads_end() {
         assert!(mend::frames(&damaged, &mut Vec::new()) <= damaged.len());
     }
 }
+
+#[test]
+fn nesting_that_lapin_would_refuse_becomes_bytes() {
+    let sized = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
+    for (depth, is_kept) in [(63, true), (64, false), (5_000, false)] {
+        let value = (0..depth).fold(b"V".to_vec(), |inner, level| match level % 2 {
+            0 => [b"A", &sized(&inner)[..]].concat(),
+            _ => [b"F", &sized(&[b"\x01k", &inner[..]].concat())[..]].concat(),
+        });
+        let properties = [&[0x20, 0], &sized(&[b"\x01h", &value[..]].concat())[..]].concat();
+        assert_eq!(parse_properties(&properties[..]).is_ok(), is_kept);
+
+        let payload = sized(&[&[0, 60][..], &[0; 10], &properties].concat());
+        let (input, mut out) = ([&[2, 0, 1][..], &payload, &[0xce]].concat(), Vec::new());
+        mend::frames(&input, &mut out);
+        let changed = input.iter().zip(&out).filter(|(old, new)| old != new).count();
+        assert_eq!((out.len(), changed), (input.len(), usize::from(!is_kept)));
+        let message = received(parse_properties(&out[19..]).unwrap().1, None);
+        assert!(copy(&message, [], FRAME_MAX).is_ok() && message.parts().native.is_some());
+    }
+}
+
+#[test]
+fn a_copy_is_not_routed_by_a_header_that_an_import_brought() {
+    let headers = table([("BCC", text("audit"))]);
+    let message = received(BasicProperties::default().with_headers(headers), None);
+    let (_, properties) = copy(&message, [], FRAME_MAX).unwrap();
+    let headers = properties.headers().as_ref().unwrap().inner();
+    assert_eq!((headers.get("BCC"), &headers["retake-bcc"]), (None, &text("audit")));
+}
