@@ -55,6 +55,22 @@ fn cutting_the_ledgers_connection_or_the_sources_or_both_loses_nothing() {
 
 #[test]
 #[ignore = "needs RabbitMQ"]
+fn a_drain_that_loses_its_queue_takes_it_again_and_finishes() {
+    let rig = rig();
+    rig.service.fail("A1", Reply::held(200));
+    rig.produce("A1 A2 A3");
+    let mut host = rig.spawn(rig.command("run --drain"));
+    rig.service.wait_for("A", "A1?");
+    rig.site.relay.cut(|source| source);
+    host.wait_for_log("reconnecting");
+    rig.service.heal();
+    rig.service.release();
+    wait_until(|| !host.is_running());
+    assert_eq!(rig.service.story("A"), "A1 A1 A2 A3");
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
 fn under_a_memory_alarm_healthy_messages_drain_and_the_rest_wait() {
     let node = Node::start();
     let rig = Rig::on(node.site(1));

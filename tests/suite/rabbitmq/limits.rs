@@ -158,18 +158,3 @@ fn fifty_thousand_parked_messages_survive_a_takeover_and_a_full_ledger_takes_com
     second.stop();
     assert_eq!(judge(&rig, &produced, &[]).duplicates, 0);
 }
-
-#[test]
-#[ignore = "needs RabbitMQ"]
-fn an_entry_that_the_broker_will_not_take_stops_the_queue_and_loses_nothing() {
-    let node = Node::start_with(|dir, _| {
-        fs::write(dir.join("extra.conf"), "max_message_size = 4096\n").unwrap();
-    });
-    let rig = Rig::on(node.site(1));
-    rig.service.answer(|_| 400);
-    rig.site.produce(&[Msg::new("A", [b'a'; 4096]), Msg::new("A", "A2")]);
-    let exit = rig.retake("run --drain");
-    assert!(exit.code == Some(1) && exit.stderr.contains("message size"), "{exit:?}");
-    assert_eq!(rig.service.inspect(<[_]>::len), 1);
-    wait_for(2, || rig.site.read(&rig.site.queues[0]).len());
-}

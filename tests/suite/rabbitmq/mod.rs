@@ -1,11 +1,13 @@
 //! What only RabbitMQ has, or can do wrong.
 
 mod access;
+mod cluster;
 mod copies;
 mod faults;
 mod hosts;
 mod limits;
 mod messages;
+mod sizes;
 
 use crate::support::Rig;
 use crate::support::rabbitmq::Rabbit;

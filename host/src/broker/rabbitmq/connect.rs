@@ -176,7 +176,9 @@ pub async fn patiently<T, E: Into<anyhow::Error>>(
     match tokio::time::timeout(PATIENCE, work).await {
         Ok(result) => result.map_err(Into::into),
         Err(_) => {
-            bail!("RabbitMQ did not answer in {PATIENCE:?}; it may have a memory or disk alarm")
+            bail!(
+                "RabbitMQ did not answer in {PATIENCE:?}; it may have a memory or disk alarm, or a node down"
+            )
         }
     }
 }

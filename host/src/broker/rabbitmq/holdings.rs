@@ -50,6 +50,10 @@ impl Holdings {
         self.deliveries
     }
 
+    pub fn deliveries_of(&self, key: &Key) -> usize {
+        self.records.get(key).map_or(0, |held| held.tags.len())
+    }
+
     pub fn has_entry(&self, seq: u64) -> bool {
         self.records.contains_key(&Key::Entry(seq))
     }

@@ -5,12 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use lapin::protocol::AMQPSoftError::PRECONDITIONFAILED;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
-use super::connect::{patiently, refusal};
+use super::connect::patiently;
 use super::owner::{End, Owner};
 use super::seat::{BEAT, News, Seat};
 use super::share::{Role, Share};
@@ -69,7 +68,15 @@ pub async fn serve(site: &Arc<Site>, link: Link) -> Result<()> {
         let (inbox, orders) = mpsc::unbounded_channel();
         let partition = Partition::new(queue, 0);
         members.spawn(
-            Member { host: Arc::clone(&host), index, partition, orders, progressed: false }.run(),
+            Member {
+                host: Arc::clone(&host),
+                index,
+                partition,
+                orders,
+                progressed: false,
+                inherits: false,
+            }
+            .run(),
         );
         inboxes.push(inbox);
     }
@@ -96,6 +103,8 @@ pub struct Member {
     pub orders: mpsc::UnboundedReceiver<Order>,
     /// Whether this session has acknowledged a message, which resets the backoff.
     pub progressed: bool,
+    /// Whether the queue has had an owner while this host ran, which a node's loss may have ended.
+    pub inherits: bool,
 }
 
 impl Member {
@@ -104,6 +113,7 @@ impl Member {
         loop {
             let began = Instant::now();
             let end = self.session().await;
+            self.inherits = true;
             if std::mem::take(&mut self.progressed) || began.elapsed() > STABLE {
                 delay = FIRST_DELAY;
             }
@@ -145,18 +155,19 @@ impl Member {
         let join = async {
             let line = site.dialer.dial(&ledger).await?;
             patiently(topology::ensure_ledger(&line, &ledger)).await?;
-            Seat::take(line, &ledger, site.shelf()).await
+            let size_limit = site.size_limit.ask(&line).await?;
+            anyhow::Ok((Seat::take(line, &ledger, site.shelf(), size_limit).await?, size_limit))
         };
-        let mut seat = tokio::select! {
+        let (mut seat, size_limit) = tokio::select! {
             seat = join => seat?,
             () = self.stopped() => return Ok(End::Stopped),
         };
-        let end = self.sit(&mut seat).await;
+        let end = self.sit(&mut seat, size_limit).await;
         seat.leave().await;
         end
     }
 
-    async fn sit(&mut self, seat: &mut Seat) -> Result<End> {
+    async fn sit(&mut self, seat: &mut Seat, size_limit: usize) -> Result<End> {
         let unreadable = match self.await_ledger(seat).await {
             Ok(true) => None,
             Ok(false) => return Ok(End::Stopped),
@@ -175,7 +186,7 @@ impl Member {
             None => Owner::serve(self, seat, lease).await,
         };
         match end {
-            Err(error) if would_recur(&error) => {
+            Err(error) if self.would_recur(&error, size_limit) => {
                 let reason = format!("{error:#}");
                 self.host.tell(Event::Broken { lease, reason: reason.clone() }).await;
                 let answer = async {
@@ -188,6 +199,8 @@ impl Member {
                 }
             }
             Err(error) => {
+                // First, or a drain would take the lack of a lease for the end of its work.
+                self.assume(Role::Unknown).await;
                 self.host.tell(Event::Lost { lease }).await;
                 Err(error)
             }
@@ -205,7 +218,7 @@ impl Member {
                 news = seat.next() => match news? {
                     News::Restored => return Ok(true),
                     News::Reply(Note::Taken) if !standby && !restoring => {
-                        standby = true;
+                        (standby, self.inherits) = (true, true);
                         info!(queue = self.partition.source, "standing by: another host owns the queue");
                         self.assume(Role::Standby).await;
                     }
@@ -240,13 +253,14 @@ impl Member {
         }
         End::Stopped
     }
-}
 
-/// Each new try would count against the delivery limit of every prefetched message.
-fn would_recur(error: &anyhow::Error) -> bool {
-    let refused = error.downcast_ref().and_then(|error| refusal(error, PRECONDITIONFAILED));
-    let too_large = refused.is_some_and(|text| text.contains("message size"));
-    too_large || error.is::<Unservable>() || error.is::<FormatError>()
+    /// Each new try would count against the delivery limit of every prefetched message. A size
+    /// limit that the seat did not know of is no such fault: the next one keeps to it.
+    fn would_recur(&self, error: &anyhow::Error, size_limit: usize) -> bool {
+        let refused_over = self.host.site.size_limit.learn(error);
+        let too_large = refused_over.is_some_and(|limit| limit >= size_limit);
+        too_large || error.is::<Unservable>() || error.is::<FormatError>()
+    }
 }
 
 /// A fault that reconnecting would only repeat.

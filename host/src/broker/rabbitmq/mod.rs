@@ -15,6 +15,7 @@ mod publish;
 mod read;
 mod seat;
 mod share;
+mod size;
 mod socket;
 mod sweep;
 mod tap;
@@ -30,6 +31,7 @@ use futures_util::future::BoxFuture;
 
 use self::connect::Dialer;
 use self::publish::Publisher;
+use self::size::SizeLimit;
 use self::sweep::Copies;
 use super::{Broker, Finding, Letter, Link, Pace};
 use crate::cache::Cache;
@@ -41,6 +43,9 @@ use crate::model::{Message, Partition};
 /// The ledger messages at which intake stops. A consumer can hold 65,535; the rest is room for
 /// the largest prefetch of messages that are split in three, and for commands.
 const CAPACITY: usize = 58_000;
+/// The ledger messages past which a checkpoint is refused. A ledger that its consumer cannot hold
+/// whole could never be restored.
+const CEILING: usize = 65_000;
 
 pub struct RabbitMq {
     site: Arc<Site>,
@@ -53,6 +58,7 @@ struct Site {
     rabbit: RabbitConfig,
     dialer: Dialer,
     copies: Copies,
+    size_limit: SizeLimit,
 }
 
 impl Site {
@@ -87,6 +93,7 @@ impl RabbitMq {
             config: config.clone(),
             rabbit: rabbit.clone(),
             copies: Copies::default(),
+            size_limit: SizeLimit::new(),
         };
         Ok(Self { site: Arc::new(site), publisher: Publisher::default() })
     }

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use lapin::types::ShortString;
 use tracing::{info, warn};
 
-use super::CAPACITY;
 use super::holdings::parse;
-use super::member::{Member, Order};
+use super::member::{Member, Order, Unservable};
 use super::seat::{BEAT, News, Seat};
 use super::share::Role;
 use super::sweep::Sweeper;
 use super::tap::Tap;
 use super::wire::Note;
+use super::{CAPACITY, CEILING};
 use crate::broker::Event;
 use crate::ledger::{Checkpoint, Key, Lease, Record};
 
@@ -73,7 +73,7 @@ impl<'a> Owner<'a> {
         seat.listen_again();
 
         let mut owner = Self {
-            tap: Tap::new(&host, &member.partition, lease, first),
+            tap: Tap::new(&host, &member.partition, lease, first, member.inherits),
             sweeper: Sweeper::new(&host.site, &member.partition.source),
             member,
             seat,
@@ -99,7 +99,7 @@ impl<'a> Owner<'a> {
             tokio::select! {
                 order = self.member.orders.recv() => match order {
                     Some(Order::Save(checkpoint)) if checkpoint.lease == self.lease => {
-                        self.save(checkpoint);
+                        self.save(checkpoint)?;
                     }
                     Some(Order::Flow { lease, open }) if lease == self.lease => self.wanted = open,
                     Some(_) => {}
@@ -143,7 +143,15 @@ impl<'a> Owner<'a> {
         self.tap.steer(self.wanted && room && !self.leaving, self.seat.sure_until());
     }
 
-    fn save(&mut self, Checkpoint { records, cut, last, .. }: Checkpoint) {
+    fn save(&mut self, Checkpoint { records, cut, last, .. }: Checkpoint) -> Result<()> {
+        ensure!(
+            self.seat.peak(&records) <= CEILING,
+            Unservable(format!(
+                "the ledger of {} would need over {CEILING} messages for its entries' parts: raise \
+                 RabbitMQ's max_message_size or lower source.prefetch, and restart the hosts",
+                self.member.partition.source
+            ))
+        );
         let unsure = Instant::now() >= self.seat.sure_until();
         if unsure {
             self.seat.write(&Note::Marker);
@@ -164,6 +172,7 @@ impl<'a> Owner<'a> {
             };
             self.seat.write(&note);
         }
+        Ok(())
     }
 
     async fn heed(&mut self, note: Note, reply_to: Option<ShortString>) -> Result<()> {

@@ -46,8 +46,15 @@ impl Publisher {
             {
                 warn!(queue, "the dead-letter queue was missing, and has been created");
             }
-            let channel = line.confirming_channel().await?;
-            Ok(send_copies(site, &line, &channel, to, letters).await)
+            // A body that is too large closes its channel, so one that may be is sent alone.
+            let sure = site.size_limit.sure(&line).await?;
+            let fits = |letter: &Letter| letter.message.body().len() <= sure;
+            let mut results = Vec::with_capacity(letters.len());
+            for run in letters.chunk_by(|one, next| fits(one) && fits(next)) {
+                let channel = line.confirming_channel().await?;
+                results.extend(send_copies(site, &line, &channel, to, run).await);
+            }
+            Ok(results)
         };
         let results = patiently(attempt)
             .await
@@ -61,9 +68,10 @@ impl Publisher {
         let ledger = site.config.ledger_name(source);
         patiently(async {
             let line = self.line(site).await?;
+            let size_limit = site.size_limit.ask(&line).await?;
             topology::ensure_ledger(&line, &ledger).await?;
             let channel = line.confirming_channel().await?;
-            let (mut writer, mut sent) = (Writer::new(), Vec::new());
+            let (mut writer, mut sent) = (Writer::new(size_limit), Vec::new());
             for Record { key, value } in records {
                 for body in writer.encode(&Note::Append { key: key.to_string(), value }) {
                     let properties = BasicProperties::default().with_delivery_mode(PERSISTENT);

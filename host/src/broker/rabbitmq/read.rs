@@ -38,7 +38,8 @@ pub async fn ledger(site: &Site, source: &str, visit: &mut Visit<'_>) -> Result<
         line.close().await;
         return Ok(());
     }
-    let mut seat = Seat::take(line, &ledger, site.shelf()).await?;
+    let size_limit = patiently(site.size_limit.ask(&line)).await?;
+    let mut seat = Seat::take(line, &ledger, site.shelf(), size_limit).await?;
     let result = read(&mut seat, &ledger, visit).await;
     seat.leave().await;
     result

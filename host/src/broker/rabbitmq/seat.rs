@@ -19,7 +19,7 @@ use super::connect::{Line, patiently, send, short, start, stored};
 use super::convert::PERSISTENT;
 use super::holdings::Holdings;
 use super::wire::{Arrival, Assembler, Note, Writer};
-use crate::ledger::Shelf;
+use crate::ledger::{Record, Shelf};
 
 /// How often a seat shows that it is there.
 pub const BEAT: Duration = Duration::from_secs(1);
@@ -77,7 +77,13 @@ pub struct Seat {
 }
 
 impl Seat {
-    pub async fn take(mut line: Line, ledger: &str, shelf: Box<dyn Shelf>) -> Result<Self> {
+    /// `size_limit` is the broker's, for one message.
+    pub async fn take(
+        mut line: Line,
+        ledger: &str,
+        shelf: Box<dyn Shelf>,
+        size_limit: usize,
+    ) -> Result<Self> {
         let subscribe = async {
             let channel = line.confirming_channel().await?;
             let replies = line.subscribe(&channel, REPLIES, None).await?;
@@ -94,8 +100,8 @@ impl Seat {
             replies,
             notes: Assembler::default(),
             answers: Assembler::default(),
-            writer: Writer::new(),
-            reply_writer: Writer::new(),
+            writer: Writer::new(size_limit),
+            reply_writer: Writer::new(size_limit),
             phase: Phase::Standby,
             confirms: FuturesUnordered::new(),
             errands: FuturesUnordered::new(),
@@ -144,6 +150,20 @@ impl Seat {
     /// Time in which nobody listened was not silence. Nor does it prove ownership.
     pub fn listen_again(&mut self) {
         self.heard = Instant::now();
+    }
+
+    /// At most how many deliveries would be held at any moment while `records` are written.
+    pub fn peak(&self, records: &[Record]) -> usize {
+        let (mut held, mut peak) = (self.holdings.deliveries(), 0);
+        for Record { key, value } in records {
+            // The new version arrives before the old one is acknowledged.
+            if let Some(value) = value {
+                held += self.writer.parts(value.len());
+                peak = peak.max(held);
+            }
+            held = held.saturating_sub(self.holdings.deliveries_of(key));
+        }
+        peak
     }
 
     /// Starts a write to the ledger. `next` reports a failure.

@@ -16,6 +16,7 @@ use anyhow::{Context, Result, anyhow};
 use futures_util::{FutureExt, StreamExt};
 use lapin::message::Delivery;
 use lapin::options::BasicAckOptions;
+use lapin::protocol::AMQPHardError::FRAMEERROR;
 use lapin::{Channel, Consumer, ErrorKind};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -24,7 +25,7 @@ use tracing::warn;
 use super::connect::{Line, PATIENCE, patiently};
 use super::convert::Unpacker;
 use super::member::{Host, Unservable};
-use super::topology::{count, look};
+use super::topology::{SINGLE, count, look};
 use crate::broker::Intake;
 use crate::ledger::Lease;
 use crate::model::{Ordering, Partition};
@@ -34,6 +35,8 @@ const BATCH: usize = 256;
 const POLL: Duration = Duration::from_millis(100);
 /// An earlier owner's subscription outlasts its ledger only by moments.
 const OCCUPIED: Duration = Duration::from_secs(5);
+/// How long a quorum queue whose leader has died may say that it has no messages and no consumers.
+const ELECTION: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Valve {
@@ -57,8 +60,14 @@ pub struct Tap {
 }
 
 impl Tap {
-    /// Deliveries are numbered from `first`.
-    pub fn new(host: &Arc<Host>, partition: &Arc<Partition>, lease: Lease, first: u64) -> Self {
+    /// Deliveries are numbered from `first`. A host that `inherits` the queue allows for an election.
+    pub fn new(
+        host: &Arc<Host>,
+        partition: &Arc<Partition>,
+        lease: Lease,
+        first: u64,
+        inherits: bool,
+    ) -> Self {
         let (valve, watched) = watch::channel(Valve::default());
         let reader = Reader {
             unpacker: Unpacker::new(partition, host.site.rabbit.key),
@@ -67,6 +76,7 @@ impl Tap {
             lease,
             valve: watched,
             next: first,
+            elected_by: Instant::now() + if inherits { ELECTION } else { Duration::ZERO },
         };
         Self { valve, task: Some(tokio::spawn(reader.run())) }
     }
@@ -116,6 +126,7 @@ struct Reader {
     unpacker: Unpacker,
     /// The offset of the next message that goes to the engine.
     next: u64,
+    elected_by: Instant,
 }
 
 impl Reader {
@@ -127,7 +138,7 @@ impl Reader {
             }
             let mut valve = self.valve.clone();
             let subscribed = tokio::select! {
-                subscribed = self.subscribe() => subscribed?,
+                subscribed = self.subscribe() => subscribed.map_err(|error| self.explain(error))?,
                 _ = valve.wait_for(|valve| valve.closing) => return Ok(()),
             };
             let Some((mut line, channel, consumer)) = subscribed else { continue };
@@ -141,27 +152,51 @@ impl Reader {
         }
     }
 
-    /// Waits until no earlier owner holds messages, which later ones would overtake.
+    /// Waits until no other consumer holds messages, which later ones would overtake.
     async fn subscribe(&self) -> Result<Option<(Line, Channel, Consumer)>> {
         let (site, queue) = (&self.host.site, &self.queue);
+        let ordered = site.config.source.ordering != Ordering::None;
         let mut line = site.dialer.dial(queue).await?;
         let channel = patiently(line.channel()).await?;
-        let mut complain_at = Instant::now() + OCCUPIED;
-        while site.config.source.ordering != Ordering::None
-            && patiently(count(&channel, queue)).await?.consumer_count() > 0
-        {
-            if Instant::now() >= complain_at {
-                warn!(queue, "waiting for the queue's other consumer to go, to keep its order");
-                complain_at += 12 * OCCUPIED;
-            }
-            tokio::time::sleep(POLL).await;
+        if ordered {
+            self.await_vacancy(&channel).await?;
         }
         if !self.valve.borrow().may_subscribe() {
             return Ok(None);
         }
         let prefetch = u16::try_from(site.prefetch())?;
         let consumer = patiently(line.subscribe(&channel, queue, Some(prefetch))).await?;
+        // Only now is a count sure to be real, since it must include this subscription.
+        if ordered && patiently(subscribers(&channel, queue)).await? > 1 {
+            line.close().await;
+            return Ok(None);
+        }
         Ok(Some((line, channel, consumer)))
+    }
+
+    /// A quorum queue goes on counting a consumer whose node has died, unless it has a single
+    /// active consumer. It takes that one's messages back at once, but reading on is not safe: when
+    /// the node returns, the dead consumer is sent a prefetch of messages, and later ones overtake
+    /// them before they are taken back again.
+    async fn await_vacancy(&self, channel: &Channel) -> Result<()> {
+        let queue = &self.queue;
+        let mut complain_at = Instant::now() + OCCUPIED;
+        loop {
+            let counts = patiently(count(channel, queue)).await?;
+            let is_real = counts.message_count() > 0 || Instant::now() >= self.elected_by;
+            if counts.consumer_count() == 0 && is_real {
+                return Ok(());
+            }
+            if counts.consumer_count() > 0 && Instant::now() >= complain_at {
+                warn!(
+                    queue,
+                    "waiting for the queue's other consumer to go, to keep its order; without \
+                     {SINGLE}, one on a dead node stays until that node is back or forgotten"
+                );
+                complain_at += 12 * OCCUPIED;
+            }
+            tokio::time::sleep(POLL).await;
+        }
     }
 
     /// Serves one subscription. Says whether another may follow.
@@ -243,13 +278,28 @@ impl Reader {
 
     fn explain(&self, error: anyhow::Error) -> anyhow::Error {
         let queue = &self.queue;
-        match error.downcast_ref::<lapin::Error>().map(lapin::Error::kind) {
-            Some(ErrorKind::ParsingError(_)) => Unservable(format!(
-                "a message in {queue} has headers that cannot be read, perhaps nested too deeply: \
-                 stop the hosts and move it out of the queue"
-            ))
-            .into(),
-            _ => error.context(format!("cannot read {queue}")),
+        let unreadable = match error.downcast_ref::<lapin::Error>().map(lapin::Error::kind) {
+            Some(ErrorKind::ParsingError(_)) => true,
+            Some(ErrorKind::ProtocolError(error)) => error.get_id() == FRAMEERROR.get_id(),
+            _ => false,
+        };
+        if !unreadable {
+            return error.context(format!("cannot read {queue}"));
+        }
+        Unservable(format!(
+            "a message in {queue} has headers that cannot be read ({error}): stop the hosts and \
+             move it out of the queue"
+        ))
+        .into()
+    }
+}
+
+/// The consumers of a queue that has at least one. A busy quorum queue says none.
+async fn subscribers(channel: &Channel, queue: &str) -> lapin::Result<u32> {
+    loop {
+        match look(channel, queue).await?.consumer_count() {
+            0 => tokio::time::sleep(POLL).await,
+            count => return Ok(count),
         }
     }
 }

@@ -26,6 +26,7 @@ const RECORDING_BYTES: i64 = 256 << 20;
 const PROMPT: Duration = Duration::from_millis(150);
 /// The prompt answers in a row that show a queue to be empty and unread.
 const ZEROS: u32 = 3;
+pub const SINGLE: &str = "x-single-active-consumer";
 
 fn of_type(kind: &str) -> FieldTable {
     let mut arguments = FieldTable::default();
@@ -56,7 +57,7 @@ pub fn arguments_of(config: &Config, queue: &str) -> FieldTable {
 
 fn ledger_arguments() -> FieldTable {
     let mut arguments = route_arguments();
-    arguments.insert("x-single-active-consumer".into(), AMQPValue::Boolean(true));
+    arguments.insert(SINGLE.into(), AMQPValue::Boolean(true));
     arguments.insert("x-consumer-timeout".into(), AMQPValue::LongLongInt(CONSUMER_TIMEOUT));
     // A length limit from a policy then refuses new records, and does not drop old ones.
     arguments.insert("x-overflow".into(), AMQPValue::LongString("reject-publish".into()));
@@ -69,8 +70,8 @@ pub async fn look(channel: &Channel, queue: &str) -> lapin::Result<Queue> {
     channel.queue_declare(ShortString::truncated(queue), passive, FieldTable::default()).await
 }
 
-/// Counts that can be acted on. A quorum queue that is too busy to count, or has no leader, says
-/// that it has no messages and no consumers, so that answer must come promptly and repeatedly.
+/// A quorum queue that is too busy to count says that it has no messages and no consumers, so that
+/// answer must come promptly and repeatedly. One that is electing a leader gives it even so.
 pub async fn count(channel: &Channel, queue: &str) -> lapin::Result<Queue> {
     let (mut zeros, mut round_trip) = (0, Duration::MAX);
     loop {
@@ -115,9 +116,11 @@ pub async fn inspect(line: &Line, queue: &str) -> lapin::Result<Option<Queue>> {
     present(look(&line.channel().await?, queue).await)
 }
 
+/// The broker has one code for what does not exist and for a queue whose node or process is down.
 pub fn present<T>(result: lapin::Result<T>) -> lapin::Result<Option<T>> {
+    let is_missing = |why: &str| why.starts_with("NOT_FOUND - no ");
     match result {
-        Err(error) if refusal(&error, NOTFOUND).is_some() => Ok(None),
+        Err(error) if refusal(&error, NOTFOUND).is_some_and(is_missing) => Ok(None),
         other => other.map(Some),
     }
 }
@@ -190,21 +193,36 @@ async fn check_source(
     queue: &str,
     ledger: &str,
 ) -> Result<(Finding, bool)> {
+    let ordered = site.config.source.ordering != Ordering::None;
+    let wanted = || {
+        let mut arguments = of_type("quorum");
+        if ordered {
+            arguments.insert(SINGLE.into(), AMQPValue::Boolean(true));
+        }
+        definition(queue, arguments)
+    };
     let Some(counts) = inspect(line, queue).await? else {
         let finding = Finding::new(Severity::Error, format!("the queue {queue} does not exist"));
-        return Ok((finding.defined_by(definition(queue, of_type("quorum"))), false));
+        return Ok((finding.defined_by(wanted()), false));
     };
     let ledger = inspect(line, ledger).await?;
     // The test leaves an error in the broker's log, so it is made only before the first start.
-    if ledger.is_none() && is_stream(line, queue).await {
+    let kind = if ledger.is_none() { kind_of(line, queue).await } else { None };
+    if kind == Some(Kind::Stream) {
         let text = format!("{queue} is a stream: use a classic or quorum queue");
         return Ok((Finding::new(Severity::Error, text), false));
     }
     let hosts = ledger.map_or(0, |ledger| ledger.consumer_count());
     let contested = counts.consumer_count() > 0 && hosts == 0;
-    let finding = if contested && site.config.source.ordering != Ordering::None {
+    let finding = if contested && ordered {
         let text = format!("the queue {queue} has another consumer: retake waits until it goes");
         Finding::new(Severity::Warning, text)
+    } else if kind == Some(Kind::SharedQuorum) && ordered && site.rabbit.urls.len() > 1 {
+        let text = format!(
+            "the queue {queue} lacks {SINGLE}: if the node that it is read through dies, it waits \
+             for that node"
+        );
+        Finding::new(Severity::Warning, text).defined_by(wanted())
     } else {
         let ready = counts.message_count();
         Finding::new(Severity::Ok, format!("the queue {queue} has {ready} messages ready"))
@@ -212,11 +230,25 @@ async fn check_source(
     Ok((finding, true))
 }
 
+#[derive(PartialEq, Eq)]
+enum Kind {
+    Stream,
+    /// A quorum queue that serves all its consumers at once.
+    SharedQuorum,
+}
+
 /// Only a stream accepts a stream's definition, or differs from it in a stream's own arguments.
-async fn is_stream(line: &Line, queue: &str) -> bool {
-    let Err(error) = declare(line, queue, of_type("stream")).await else { return true };
-    refusal(&error, PRECONDITIONFAILED)
-        .is_some_and(|text| text.contains("arg 'x-max-age") || text.contains("arg 'x-stream-"))
+/// The broker names the first difference, and it compares the type after `SINGLE`.
+async fn kind_of(line: &Line, queue: &str) -> Option<Kind> {
+    let Err(error) = declare(line, queue, of_type("stream")).await else {
+        return Some(Kind::Stream);
+    };
+    let why = refusal(&error, PRECONDITIONFAILED)?;
+    if why.contains("arg 'x-max-age") || why.contains("arg 'x-stream-") {
+        return Some(Kind::Stream);
+    }
+    let (_, current) = why.split_once("arg 'x-queue-type'")?.1.rsplit_once("current is")?;
+    current.contains("quorum").then_some(Kind::SharedQuorum)
 }
 
 async fn check_exchange(line: &Line, exchange: &str) -> Result<Finding> {

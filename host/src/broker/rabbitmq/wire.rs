@@ -13,9 +13,13 @@ use crate::ledger::FormatError;
 /// The first byte of every body.
 const FORMAT: u8 = 1;
 /// A record holds a message, perhaps an edited body, and some history, so it can exceed the
-/// broker's size limit. A third of it is smaller than something that the broker has accepted.
+/// broker's size limit. A third of it seldom does, so that limit need not be known.
 const PARTS: usize = 3;
 const SPLIT_OVER: usize = 256 << 10;
+/// More than the format's byte and a `Head` take.
+const HEAD_ROOM: usize = 32;
+/// More than a note adds to a record's value.
+const NOTE_ROOM: usize = 96;
 
 /// Names one note.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -78,18 +82,31 @@ pub enum Note {
 #[derive(Serialize, Deserialize)]
 struct Head {
     id: Id,
-    part: u8,
-    parts: u8,
+    part: usize,
+    parts: usize,
 }
 
 /// Numbers and encodes one writer's notes.
 pub struct Writer {
     last: Id,
+    /// The broker's, for one message.
+    size_limit: usize,
 }
 
 impl Writer {
-    pub fn new() -> Self {
-        Self { last: Id { writer: fastrand::u64(..), serial: 0 } }
+    pub fn new(size_limit: usize) -> Self {
+        Self { last: Id { writer: fastrand::u64(..), serial: 0 }, size_limit }
+    }
+
+    /// At most how many messages carry a record with a value of this size.
+    pub fn parts(&self, value: usize) -> usize {
+        let whole = value + NOTE_ROOM;
+        whole.div_ceil(self.part_size(whole))
+    }
+
+    fn part_size(&self, whole: usize) -> usize {
+        let usual = if whole > SPLIT_OVER { whole.div_ceil(PARTS) } else { whole };
+        usual.min(self.size_limit.saturating_sub(HEAD_ROOM)).max(1)
     }
 
     /// The latest note that was encoded.
@@ -101,14 +118,15 @@ impl Writer {
     pub fn encode(&mut self, note: &Note) -> Vec<Vec<u8>> {
         self.last.serial += 1;
         let whole = postcard::to_stdvec(note).expect("plain data always encodes");
-        let parts = if whole.len() > SPLIT_OVER { PARTS } else { 1 };
-        let body = |(part, chunk): (u8, &[u8])| {
-            let head = Head { id: self.last, part, parts: parts as u8 };
+        let chunks = whole.chunks(self.part_size(whole.len()));
+        let parts = chunks.len();
+        let body = |(part, chunk): (usize, &[u8])| {
+            let head = Head { id: self.last, part, parts };
             let mut body = postcard::to_extend(&head, vec![FORMAT]).expect("as above");
             body.extend_from_slice(chunk);
             body
         };
-        (0..).zip(whole.chunks(whole.len().div_ceil(parts))).map(body).collect()
+        chunks.enumerate().map(body).collect()
     }
 }
 
@@ -154,7 +172,7 @@ impl Assembler {
         let partial = self.partial.entry(id).or_insert_with(begun);
         partial.tags.push(tag);
         partial.data.extend_from_slice(chunk);
-        if partial.tags.len() != usize::from(parts) || part != parts - 1 {
+        if partial.tags.len() != parts || part != parts - 1 {
             return Ok(None);
         }
         let Partial { data, tags, .. } = self.partial.remove(&id).expect("it was just entered");

@@ -61,12 +61,13 @@ impl Rabbit {
         Self::of(&shared_url(), width, ["quorum", "classic"])
     }
 
-    /// Quorum queues only, which outlast the loss of a node.
+    /// Quorum queues only.
     pub fn at(url: &str, width: usize) -> Self {
         Self::of(url, width, ["quorum"; 2])
     }
 
-    /// The queues take turns over `types`, with the broker's defaults.
+    /// The queues take turns over `types`, with the broker's defaults. `single` is a quorum queue
+    /// with a single active consumer.
     pub fn of(url: &str, width: usize, types: [&str; 2]) -> Self {
         let name = unique("orders");
         let rabbit = Self {
@@ -78,7 +79,10 @@ impl Rabbit {
             made: Mutex::default(),
         };
         for (queue, kind) in rabbit.queues.iter().zip(types.into_iter().cycle()) {
-            rabbit.declare(queue, table([("x-queue-type", text(kind))]));
+            let single = (kind == "single").then_some(AMQPValue::Boolean(true));
+            let kind = ("x-queue-type", text(if single.is_some() { "quorum" } else { kind }));
+            let single = single.map(|on| ("x-single-active-consumer", on));
+            rabbit.declare(queue, table(single.into_iter().chain([kind])));
         }
         rabbit
     }

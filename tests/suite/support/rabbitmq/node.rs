@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use tempfile::TempDir;
 
@@ -14,6 +15,7 @@ pub struct Node {
     /// The node takes this one and the next two. The next six are free.
     pub port: u16,
     dir: TempDir,
+    has_peers: AtomicBool,
 }
 
 impl Node {
@@ -31,6 +33,7 @@ impl Node {
 
     /// Another member of this node's cluster.
     pub fn peer(&self) -> Self {
+        self.has_peers.store(true, SeqCst);
         let mut node = Self::unstarted();
         let arguments = [&node.port.to_string(), self.dir().to_str().unwrap()];
         node.url = node.run("start", &arguments).trim().into();
@@ -39,15 +42,17 @@ impl Node {
 
     fn unstarted() -> Self {
         let dir = TempDir::with_prefix("retake-rabbitmq-").unwrap();
-        Self { url: String::new(), port: free_ports(), dir }
+        Self { url: String::new(), port: free_ports(), dir, has_peers: AtomicBool::new(false) }
     }
 
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }
 
+    /// Quorum queues. On a cluster they have a single active consumer, as the manual asks.
     pub fn site(&self, width: usize) -> Box<Rabbit> {
-        Box::new(Rabbit::at(&self.url, width))
+        let kind = if self.has_peers.load(SeqCst) { "single" } else { "quorum" };
+        Box::new(Rabbit::of(&self.url, width, [kind; 2]))
     }
 
     /// Runs `rabbitmqctl`.

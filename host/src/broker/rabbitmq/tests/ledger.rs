@@ -43,9 +43,40 @@ fn a_stored_note_keeps_its_meaning() {
 }
 
 #[test]
+fn a_stored_note_of_many_parts_keeps_its_meaning() {
+    // Of 130 parts, whose numbers take two bytes from the 128th on, only three hold anything.
+    let mut assembler = Assembler::default();
+    for part in 0..127 {
+        assert!(assembler.add(0, &[1, 7, 2, part, 0x82, 1]).unwrap().is_none());
+    }
+    assert!(assembler.add(0, b"\x01\x07\x02\x7f\x82\x01\x00\x07ent").unwrap().is_none());
+    assert!(assembler.add(0, b"\x01\x07\x02\x80\x01\x82\x01ry/5").unwrap().is_none());
+    let last = assembler.add(0, b"\x01\x07\x02\x81\x01\x82\x01\x02hi");
+    assert_eq!(last.unwrap().unwrap().note, put("entry/5", "hi"));
+}
+
+#[test]
+fn no_part_is_over_the_size_limit() {
+    let mut random = fastrand::Rng::with_seed(4);
+    for _ in 0..60 {
+        let limit = 40 + (random.usize(..1 << 19) >> random.u32(..12));
+        let size = random.usize(..400_000);
+        let key = Key::Entry(u64::MAX).to_string();
+        let of = Id { writer: u64::MAX, serial: u64::MAX };
+        let note = Note::Renew { key, value: vec![7; size].into(), of };
+        let (mut writer, mut assembler) = (Writer::new(limit), Assembler::default());
+        let bodies = writer.encode(&note);
+        assert!(bodies.iter().all(|body| body.len() <= limit), "{size} under {limit}");
+        assert!(bodies.len() <= writer.parts(size), "{size} under {limit}");
+        let whole = bodies.iter().filter_map(|body| assembler.add(0, body).unwrap());
+        assert!(whole.map(|whole| whole.note).eq([note]), "{size} under {limit}");
+    }
+}
+
+#[test]
 fn large_notes_of_two_writers_are_split_and_joined_again() {
     let notes = [put("entry/1", vec![1; 900_000]), put("entry/2", vec![2; 300_000])];
-    let [a, b] = [&notes[0], &notes[1]].map(|note| Writer::new().encode(note));
+    let [a, b] = [&notes[0], &notes[1]].map(|note| Writer::new(usize::MAX).encode(note));
     assert!(a.iter().all(|body| body.len() < 310_000));
     let mut assembler = Assembler::default();
     let bodies = a.iter().zip(&b).flat_map(|(a, b)| [a, b]);
@@ -57,7 +88,7 @@ fn large_notes_of_two_writers_are_split_and_joined_again() {
 
 #[test]
 fn a_note_that_lacks_a_part_is_never_whole_and_is_given_up() {
-    let bodies = Writer::new().encode(&put("entry/1", vec![1; 900_000]));
+    let bodies = Writer::new(usize::MAX).encode(&put("entry/1", vec![1; 900_000]));
     let mut assembler = Assembler::default();
     assert!(assembler.add(1, &bodies[1]).unwrap().is_none());
     assert!(assembler.add(2, &bodies[2]).unwrap().is_none());
@@ -70,7 +101,7 @@ fn foreign_newer_and_damaged_messages_are_errors() {
     assert_eq!(add(b"{\"order\": 1}"), Err(FormatError::Damaged));
     assert_eq!(add(b""), Err(FormatError::Damaged));
     assert_eq!(add(b"\x02..."), Err(FormatError::Newer(2)));
-    let good = Writer::new().encode(&put("entry/1", "value")).remove(0);
+    let good = Writer::new(usize::MAX).encode(&put("entry/1", "value")).remove(0);
     assert!((0..good.len()).all(|length| add(&good[..length]).is_err()));
     let mut random = fastrand::Rng::with_seed(3);
     for _ in 0..2_000 {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use lapin::Channel;
+use lapin::protocol::{AMQPError, AMQPSoftError};
 use lapin::types::{AMQPValue, FieldTable};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -12,7 +13,7 @@ use tokio::task::JoinHandle;
 use crate::Config;
 use crate::broker::rabbitmq::RabbitMq;
 use crate::broker::rabbitmq::connect::{Line, send};
-use crate::broker::rabbitmq::topology::{declare, route_arguments};
+use crate::broker::rabbitmq::topology::{declare, present, route_arguments};
 use crate::broker::{Broker, Event, Intake, Link, Request, Severity};
 use crate::config::BrokerConfig;
 use crate::ledger::{Checkpoint, Key, Lease, Record};
@@ -142,6 +143,62 @@ async fn a_record_over_the_brokers_size_limit_is_saved_read_and_restored() {
     host.stop().await;
     assert!(rig.read().await.unwrap() == records, "with no owner");
     rig.remove().await;
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn a_record_over_three_times_that_limit_costs_one_lease_and_is_then_saved() {
+    let rig = Rig::new(FieldTable::default()).await;
+    let records = vec![entry(1, vec![7; 49 << 20])];
+    let mut host = rig.start();
+    host.restore().await;
+    let first = Checkpoint { lease: host.lease, records: records.clone(), cut: None, last: false };
+    host.requests.send(Request::Save(vec![first])).unwrap();
+    match host.event().await {
+        Event::Lost { .. } => {
+            assert!(host.restore().await.is_empty());
+            host.save(records.clone(), 0).await;
+        }
+        // Before 4.0 the default limit is 128 MiB.
+        event => assert!(matches!(event, Event::Saved { .. }), "{event:?}"),
+    }
+    host.stop().await;
+    assert!(rig.read().await.unwrap() == records);
+    rig.remove().await;
+}
+
+/// What the broker closes a channel with.
+fn refusal(reason: AMQPSoftError, text: &str) -> lapin::Error {
+    lapin::ErrorKind::ProtocolError(AMQPError::new(reason.into(), text.into())).into()
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn a_checkpoint_of_more_parts_than_a_consumer_holds_is_refused_whole() {
+    let rig = Rig::new(FieldTable::default()).await;
+    let text = "PRECONDITION_FAILED - message size 65 is larger than configured max size 64";
+    rig.broker.site.size_limit.learn(&refusal(AMQPSoftError::PRECONDITIONFAILED, text).into());
+    let mut host = rig.start();
+    host.restore().await;
+    let kept = vec![entry(1, vec![7; 5_000])];
+    host.save(kept.clone(), 0).await;
+    let records = vec![entry(2, "small"), entry(3, vec![7; 2 << 20])];
+    let checkpoint = Checkpoint { lease: host.lease, records, cut: None, last: false };
+    host.requests.send(Request::Save(vec![checkpoint])).unwrap();
+    let Event::Broken { reason, .. } = host.event().await else { panic!("it was written") };
+    assert!(reason.contains("max_message_size"), "{reason}");
+    host.stop().await;
+    assert!(rig.read().await.unwrap() == kept);
+    rig.remove().await;
+}
+
+#[test]
+fn a_queue_that_is_down_is_not_missing() {
+    let answer = |text| present::<()>(Err(refusal(AMQPSoftError::NOTFOUND, text)));
+    assert!(matches!(answer("NOT_FOUND - no queue 'q' in vhost '/'"), Ok(None)));
+    assert!(
+        answer("NOT_FOUND - queue 'q' in vhost '/' has crashed and failed to restart").is_err()
+    );
 }
 
 #[tokio::test]
