@@ -102,3 +102,27 @@ fn the_first_call_after_a_crash_verdict_is_made() {
     }
     panic!("the message was never blamed");
 }
+
+#[test]
+fn ejecting_an_imported_letter_takes_no_message_that_the_operator_did_not_see() {
+    for kind in [Kind::Log, Kind::Queue { prefetch: 10 }] {
+        let retry = |_| Action::Retry { delay: 10 * MINUTE };
+        let mut calls = 0;
+        let fails_once = move |_| {
+            calls += 1;
+            (10 * SECOND, calls > 1)
+        };
+        let mut world = story(Plan::of(kind), fails_once, retry);
+        world.publish(0, Some(0));
+        world.run_for(2 * SECOND);
+        let letter = world.stranger(0);
+        let import = world.import(&[letter]);
+        world.append(0, import);
+        world.run_for(2 * SECOND);
+        let seen = world.entries(0);
+        world.run_for(MINUTE);
+        let eject = world.eject(&seen);
+        world.append(0, eject);
+        world.finish();
+    }
+}

@@ -72,6 +72,8 @@ impl Shard {
             // After a restart `next_seq` knows nothing of the finished messages below the cut.
             let seq = self.inflow.next_seq.max(self.cut.offset);
             (entry.seq, self.inflow.next_seq) = (seq, seq + 1);
+            // An ejection takes all entries up to one that it saw, so none may appear below it later.
+            self.cut.hurry_past(seq);
             let (died, origin) =
                 (entry.death().map_or(0, |death| death.at), Second::origin(&entry));
             // A lane of its own keeps it out of its key's line until it is redriven.
