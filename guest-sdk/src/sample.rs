@@ -68,6 +68,7 @@ impl Failure {
     /// Makes this the attempt after `earlier`, which joins the history.
     pub fn after(self, earlier: &Self) -> Self {
         let mut history = earlier.history().to_vec();
+        history.iter_mut().for_each(|past| past.ago += self.previous_delay());
         history.push(PastError {
             attempt: earlier.attempt(),
             ago: self.previous_delay(),
@@ -158,5 +159,17 @@ impl Failure {
     /// Sets [`Failure::body`].
     pub fn with_body(self, body: impl Into<Vec<u8>>) -> Self {
         self.detail(|details| details.body = body.into().into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::prelude::*;
+
+    #[test]
+    fn every_earlier_failure_recedes_by_each_delay() {
+        let later = |delay, earlier| Failure::http(500).with_previous_delay(delay).after(&earlier);
+        let third = later(secs(4), later(secs(2), Failure::http(500)));
+        assert_eq!(Vec::from_iter(third.history().iter().map(|past| past.ago)), [secs(6), secs(4)]);
     }
 }
