@@ -218,6 +218,12 @@ impl Message {
 }
 
 impl Message {
+    /// Starts to bring its first bytes into this core's cache. Done for many messages in a row, the
+    /// waits for memory overlap.
+    pub(crate) fn warm(&self) {
+        std::hint::black_box([self.data.first().copied(), self.data.get(63).copied()]);
+    }
+
     /// The layout that a ledger entry stores: the lengths of key, body, id and native part, then
     /// those fields and the headers.
     pub(crate) fn packed(&self) -> ([u32; FIELDS], &[u8]) {

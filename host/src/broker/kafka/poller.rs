@@ -21,7 +21,8 @@ use super::fetched::{Fetched, Queue};
 use super::group::{Group, Holding, Member};
 use super::ledger;
 use crate::broker::{Event, Intake};
-use crate::model::Packer;
+use crate::ledger::Lease;
+use crate::model::{Message, Packer, Partition};
 
 const BATCH: usize = 512;
 const BATCH_BYTES: usize = 256 << 10;
@@ -83,15 +84,17 @@ impl Poller {
     fn fill(&mut self, queue: &Queue<Group>) -> Result<()> {
         let (mut last, mut outcome) = (None, Ok(()));
         queue.take::<BATCH>(POLL, |record| {
-            if last.is_none_or(|(origin, _)| origin != record.origin()) {
+            if last.as_ref().is_none_or(|(origin, _)| *origin != record.origin()) {
                 let feed = self.feeds.iter().position(|it| record.is_from(&it.holding.partition));
-                last = Some((record.origin(), feed));
+                // A copy for each batch keeps the engine's thread and this one off one reference count.
+                let own = |feed: usize| Partition::clone(&self.feeds[feed].holding.partition).into();
+                last = Some((record.origin(), feed.map(|feed| (feed, own(feed)))));
             }
             // Without a feed, the lease has ended and the next owner reads the record.
-            let Some((_, Some(feed))) = last else { return };
+            let Some((_, Some((feed, ref partition)))) = last else { return };
             match record.code() {
                 _ if self.feeds[feed].damaged => {}
-                None => self.push(feed, record),
+                None => { let message = record.pack(&mut self.packer, partition); self.push(self.feeds[feed].holding.lease, message); },
                 code if is_denied(code) => outcome = Err(anyhow!(record.reason())),
                 Some(code) => self.hear(feed, code, record),
             }
@@ -99,19 +102,17 @@ impl Poller {
         outcome.context("cannot go on reading the source")
     }
 
-    fn push(&mut self, feed: usize, record: Fetched<'_>) {
-        let Holding { lease, partition, .. } = &*self.feeds[feed].holding;
-        let message = record.pack(&mut self.packer, partition);
+    fn push(&mut self, lease: Lease, message: Message) {
         self.bytes += message.size();
         match self.backlog.back_mut() {
             Some(Intake::Messages { lease: open, messages, .. })
-                if open == lease && self.bytes < BATCH_BYTES =>
+                if *open == lease && self.bytes < BATCH_BYTES =>
             {
                 messages.push(message);
             }
             _ => {
                 self.bytes = message.size();
-                let (lease, messages) = (*lease, vec![message]);
+                let messages = vec![message];
                 self.backlog.push_back(Intake::Messages { lease, messages, redelivered: false });
             }
         }

@@ -73,6 +73,7 @@ impl Shard {
         inflow.next_offset = Some(last + 1);
         inflow.caught_up = false;
         inflow.unseen_weight += batch.iter().map(weigh).sum::<usize>();
+        batch.iter().for_each(Message::warm);
         inflow.unseen.extend(batch);
     }
 

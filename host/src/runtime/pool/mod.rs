@@ -71,6 +71,7 @@ impl Pool {
 
     pub fn start(&self, calls: &mut Vec<Call>) {
         if !calls.is_empty() {
+            calls.iter().for_each(|call| call.message.warm());
             let mut state = self.0.lock();
             for call in calls.drain(..) {
                 if call.crashed {
