@@ -209,9 +209,12 @@ impl Engine {
         }
         let throttled_until = self.dispatch(now, &mut effects.calls);
 
-        let share = self.share();
+        let (share, announcing) = (self.share(), self.shards.iter().any(Shard::is_announcing));
         let mut at = 0;
         while let Some(shard) = self.shards.get_mut(at) {
+            if announcing {
+                shard.foresee_probation(&mut self.shared);
+            }
             shard.send_copies(now, &mut self.shared, &mut effects.copies);
             shard.review_status(self.circuits[shard.circuit].paused_at(), now, &self.shared);
             let checkpoint = shard.checkpoint(now, &mut self.shared);
@@ -263,7 +266,8 @@ impl Engine {
         let even = window / count;
         Share {
             close_above: if total > window { even } else { usize::MAX },
-            open_below: if total > window / 2 { even / 2 } else { usize::MAX },
+            // Soon after, so that a broker can often wait it out and keep what it has prefetched.
+            open_below: if total > window / 8 * 7 { even / 8 * 7 } else { usize::MAX },
         }
     }
 

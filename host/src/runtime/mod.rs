@@ -169,19 +169,19 @@ impl Consumer {
     }
 }
 
-/// Loads the policy, then checks the broker and creates what is missing there.
+/// Loads the policy while it checks the broker and creates what is missing there.
 async fn start(
     config: &Arc<Config>,
     observer: &Observer,
 ) -> Result<(policy::Live, Arc<dyn Broker>)> {
     let (loading, reporting) = (Arc::clone(config), observer.clone());
     let listener: policy::Listener = Arc::new(move |event| reporting.emit(Event::Policy(event)));
-    let policy =
-        tokio::task::spawn_blocking(move || policy::Live::start(&loading, &listener)).await??;
+    let loading = tokio::task::spawn_blocking(move || policy::Live::start(&loading, &listener));
     Cache::check(&config.ledger)?;
     let broker = broker::open(config)?;
+    let (policy, findings) = tokio::try_join!(async { loading.await? }, broker.prepare(true))?;
     let mut errors = Vec::new();
-    for finding in broker.prepare(true).await? {
+    for finding in findings {
         match (finding.severity, &finding.definition) {
             (Severity::Error, Some(fix)) => errors.push(format!("{}\n  {fix}", finding.text)),
             (Severity::Error, None) => errors.push(finding.text),

@@ -82,7 +82,7 @@ impl Clients {
         let defaults = [
             ("compression.type", "lz4"),
             ("linger.ms", "2"),
-            // A batch counts against a topic's limit as a whole, and every ledger has this much room.
+            // A batch counts against a topic's limit as a whole, and a route's may be low.
             ("batch.size", "65536"),
             ("partitioner", "murmur2_random"),
             // Whatever was consumed must be writable; the topic's own limit decides.

@@ -29,6 +29,8 @@ const BATCH_BYTES: usize = 256 << 10;
 const POLL: Duration = Duration::from_millis(100);
 /// How long a partition that the engine has closed may take to reopen before it is paused.
 const LINGER: Duration = Duration::from_millis(30);
+/// The same while a checkpoint is being written, as the next one usually reopens the partition.
+const LINGER_FOR_COMMIT: Duration = Duration::from_millis(500);
 
 pub(super) struct Poller {
     member: Arc<Member>,
@@ -87,14 +89,18 @@ impl Poller {
             if last.as_ref().is_none_or(|(origin, _)| *origin != record.origin()) {
                 let feed = self.feeds.iter().position(|it| record.is_from(&it.holding.partition));
                 // A copy for each batch keeps the engine's thread and this one off one reference count.
-                let own = |feed: usize| Partition::clone(&self.feeds[feed].holding.partition).into();
+                let own =
+                    |feed: usize| Partition::clone(&self.feeds[feed].holding.partition).into();
                 last = Some((record.origin(), feed.map(|feed| (feed, own(feed)))));
             }
             // Without a feed, the lease has ended and the next owner reads the record.
             let Some((_, Some((feed, ref partition)))) = last else { return };
             match record.code() {
                 _ if self.feeds[feed].damaged => {}
-                None => { let message = record.pack(&mut self.packer, partition); self.push(self.feeds[feed].holding.lease, message); },
+                None => {
+                    let message = record.pack(&mut self.packer, partition);
+                    self.push(self.feeds[feed].holding.lease, message);
+                }
                 code if is_denied(code) => outcome = Err(anyhow!(record.reason())),
                 Some(code) => self.hear(feed, code, record),
             }
@@ -163,11 +169,14 @@ impl Poller {
     fn regulate(&mut self) -> Result<()> {
         self.refresh();
         let closed = |feed: &Feed| feed.damaged || !feed.holding.open.load(Ordering::Relaxed);
-        let mut deadline = None;
+        let mut since = None;
         while self.feeds.iter().any(|feed| closed(feed) && !feed.paused) {
-            let deadline = *deadline.get_or_insert_with(|| Instant::now() + LINGER);
-            let Some(left) = deadline.checked_duration_since(Instant::now()) else { break };
-            self.member.context().await_change(self.seen_changes, left);
+            let (group, since) = (self.member.context(), since.get_or_insert_with(Instant::now));
+            let most = if group.unanswered().is_some() { LINGER_FOR_COMMIT } else { LINGER };
+            if since.elapsed() >= most {
+                break;
+            }
+            group.await_change(self.seen_changes, LINGER);
             self.refresh();
         }
         for feed in &mut self.feeds {

@@ -14,8 +14,11 @@ use rdkafka::producer::{
 use rdkafka::{Message as _, TopicPartitionList};
 
 use super::client::{Clients, Reporter, TIMEOUT, create};
-use super::pieces::{Name, Stored};
+use super::pieces::{Name, PIECE, Stored};
 use super::receipt::Receipt;
+
+/// Bytes of a partition that librdkafka may hold its own copy of.
+const UNSENT: usize = 2 << 20;
 
 #[derive(Clone)]
 pub(super) struct Transactor(Arc<BaseProducer<Reporter>>);
@@ -26,6 +29,10 @@ impl Transactor {
         let mut config = clients.producer();
         config.set("transactional.id", transactional_id);
         config.set("delivery.report.only.error", "true");
+        if !clients.config.properties.contains_key("batch.size") {
+            // A batch counts against a topic's limit as a whole, and every ledger has this much room.
+            config.set("batch.size", PIECE.to_string());
+        }
         if config.get("transaction.timeout.ms").is_none() {
             // A dead host's open transaction holds up its successor for this long.
             config.set("transaction.timeout.ms", "10000");
@@ -46,13 +53,18 @@ impl Transactor {
     /// The receipt goes first, so that the start of an open transaction says whose it is.
     pub fn write(&self, topic: &str, index: u32, receipt: &Receipt, rest: &[Stored]) -> Result<()> {
         let first = (Name::Receipt, Some(receipt.to_string().into()));
-        let mut key = String::new();
+        let (mut key, mut unsent) = (String::new(), 0);
         for (name, value) in [&first].into_iter().chain(rest) {
             key.clear();
             write!(key, "{name}")?;
             let record = BaseRecord::to(topic).partition(index as i32).key(&key);
             let sent = self.0.send(BaseRecord { payload: value.as_deref(), ..record });
             sent.map_err(|(error, _)| error).with_context(|| format!("cannot write to {topic}"))?;
+            unsent += value.as_ref().map_or(0, |value| value.len());
+            if unsent > UNSENT {
+                self.await_deliveries();
+                unsent = 0;
+            }
         }
         Ok(())
     }

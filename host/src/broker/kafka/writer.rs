@@ -25,7 +25,7 @@ use crate::config::Config;
 use crate::ledger::Checkpoint;
 
 /// Bytes at which a transaction takes no more checkpoints.
-const TRANSACTION_BYTES: usize = 32 << 20;
+const TRANSACTION_BYTES: usize = 16 << 20;
 /// After this many failures a checkpoint goes alone, in case it is what fails the others.
 const ALONE_AFTER: u32 = 3;
 /// How long the ledger may take to show that a transaction has ended.

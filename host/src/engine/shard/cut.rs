@@ -57,6 +57,11 @@ impl Cut {
         self.touched = true;
     }
 
+    /// Has the next checkpoint come without waiting for the broker's pace.
+    pub fn touch_now(&mut self) {
+        (self.touched, self.not_before) = (true, 0);
+    }
+
     pub fn enter(&mut self, slot: SlotRef) {
         self.window.push_back(slot);
         self.unsaved += SMALL_CHANGE;
@@ -136,6 +141,12 @@ impl Shard {
         }
         let many = cut.admitted >= shared.settings.pace.checkpoint_after;
         if many || cut.doubts > 0 || self.probation.needs_checkpoint() || !cut.has_room(shared) {
+            return Some(0);
+        }
+        // Only storing them lets the intake go on.
+        let blocked =
+            |&first: &SlotRef| self.slots.holds(first) && self.is_blocked(first.id, shared);
+        if self.inflow.over_share && cut.window.front().is_some_and(blocked) {
             return Some(0);
         }
         let timed = [cut.trail.front(), cut.held.front()].into_iter().flatten();

@@ -31,7 +31,7 @@ pub(super) struct Inflow {
     /// The restored cut, until a message at or past it has come. Earlier ones are passed over.
     resume_at: u64,
     caught_up: bool,
-    over_share: bool,
+    pub over_share: bool,
     closed: bool,
     pub reported_full: bool,
 }

@@ -10,6 +10,7 @@ mod intake;
 mod lanes;
 mod outbox;
 mod outcome;
+mod pages;
 mod ready;
 mod restore;
 mod slots;

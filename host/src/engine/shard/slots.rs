@@ -3,10 +3,10 @@
 use std::ops::{Index, IndexMut};
 
 use bytes::Bytes;
-use slab::Slab;
 
 use super::Shard;
 use super::lanes::LaneId;
+use super::pages::Pages;
 use super::tally::{Moments, Second};
 use crate::engine::Shared;
 use crate::engine::circuit::Tick;
@@ -102,7 +102,7 @@ impl Slot {
 
 #[derive(Default)]
 pub(super) struct Slots {
-    slab: Slab<Slot>,
+    slab: Pages<Slot>,
     /// The sum of the weights.
     pub weight: usize,
     /// How many are stored.
@@ -118,7 +118,7 @@ impl Slots {
 
     pub fn insert(&mut self, slot: Slot) -> SlotId {
         self.weight += slot.weight as usize;
-        self.slab.insert(slot) as SlotId
+        self.slab.insert(slot)
     }
 
     /// Counts a slot as part of the ledger.
@@ -129,7 +129,7 @@ impl Slots {
     }
 
     pub fn remove(&mut self, id: SlotId, shared: &mut Shared) -> Slot {
-        let slot = self.slab.remove(id as usize);
+        let slot = self.slab.remove(id);
         self.weight -= slot.weight as usize;
         if slot.stored {
             self.stored -= 1;
@@ -140,11 +140,11 @@ impl Slots {
     }
 
     pub fn clear(&mut self, shared: &mut Shared) {
-        self.slab.drain().for_each(|slot| slot.free(shared));
+        std::mem::take(&mut self.slab).iter().for_each(|(_, slot)| slot.free(shared));
     }
 
     pub fn holds(&self, slot: SlotRef) -> bool {
-        self.slab.get(slot.id as usize).is_some_and(|found| found.seq == slot.seq)
+        self.slab.get(slot.id).is_some_and(|found| found.seq == slot.seq)
     }
 
     pub fn reference(&self, id: SlotId) -> SlotRef {
@@ -152,7 +152,7 @@ impl Slots {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (SlotId, &Slot)> {
-        self.slab.iter().map(|(id, slot)| (id as SlotId, slot))
+        self.slab.iter()
     }
 }
 
@@ -160,13 +160,13 @@ impl Index<SlotId> for Slots {
     type Output = Slot;
 
     fn index(&self, id: SlotId) -> &Slot {
-        &self.slab[id as usize]
+        self.slab.get(id).expect("the slot is in use")
     }
 }
 
 impl IndexMut<SlotId> for Slots {
     fn index_mut(&mut self, id: SlotId) -> &mut Slot {
-        &mut self.slab[id as usize]
+        self.slab.get_mut(id).expect("the slot is in use")
     }
 }
 

@@ -20,6 +20,8 @@ const WARY_AFTER: u32 = 2;
 const PROBATION: Millis = 2_000;
 /// The same work takes longer when each round of calls waits for a checkpoint.
 const WARY_PROBATION: Millis = 30_000;
+/// A probation that was stored ahead of the first call is withdrawn if none comes within this time.
+const FORESIGHT: Millis = 10_000;
 
 #[derive(Default)]
 pub(super) struct Probation {
@@ -36,7 +38,13 @@ pub(super) struct Probation {
 enum Phase {
     #[default]
     NoCallYet,
+    /// Stored ahead of the first call: by the next checkpoint, by the one under way, and for now.
+    Foreseen,
+    ForeseenAndSent,
+    ForeseenUntil(Millis),
+    /// The first call waits for the status to be stored, or has found it stored.
     Announcing,
+    Begun,
     Until(Millis),
     /// This many calls that started before the tick are still running.
     Lingering(Tick, usize),
@@ -57,16 +65,24 @@ impl Probation {
     }
 
     pub fn ends(&self) -> Option<Millis> {
-        if let Phase::Until(end) = self.phase { Some(end) } else { None }
+        match self.phase {
+            Phase::Until(end) | Phase::ForeseenUntil(end) => Some(end),
+            _ => None,
+        }
     }
 
     pub fn checkpointed(&mut self) {
+        if self.phase == Phase::Foreseen {
+            self.phase = Phase::ForeseenAndSent;
+        }
         self.announced.append(&mut self.withheld);
     }
 
     pub fn saved(&mut self, now: Millis) {
         if self.phase == Phase::Announcing && !self.announced.is_empty() {
             self.phase = Phase::Until(now + if self.wary { WARY_PROBATION } else { PROBATION });
+        } else if self.phase == Phase::ForeseenAndSent {
+            self.phase = Phase::ForeseenUntil(now + FORESIGHT);
         }
         self.cleared.append(&mut self.announced);
     }
@@ -91,8 +107,11 @@ impl Shard {
         alone: bool,
         shared: &mut Shared,
     ) -> Option<Call> {
-        if self.probation.phase == Phase::NoCallYet {
-            self.begin_probation(shared);
+        match self.probation.phase {
+            Phase::NoCallYet => self.begin_probation(shared),
+            Phase::Foreseen | Phase::ForeseenAndSent => self.probation.phase = Phase::Announcing,
+            Phase::ForeseenUntil(_) => self.probation.phase = Phase::Begun,
+            _ => {}
         }
         let id = call.id.slot;
         let suspicion = match (alone, self.probation.wary) {
@@ -126,15 +145,43 @@ impl Shard {
         }
     }
 
+    /// Whether its first call waits for the next checkpoint.
+    pub fn is_announcing(&self) -> bool {
+        self.probation.phase == Phase::Announcing && self.probation.needs_checkpoint()
+    }
+
+    /// Stores the probation of a partition that has a backlog along with another's. Otherwise each
+    /// would wait for a checkpoint in turn, with its messages holding up the intake of the rest.
+    pub fn foresee_probation(&mut self, shared: &mut Shared) {
+        if self.probation.phase == Phase::NoCallYet
+            && self.standing.status.probations < WARY_AFTER
+            && self.takes_new(shared)
+            && !self.inflow.is_exhausted()
+        {
+            self.begin_probation(shared);
+            self.probation.phase = Phase::Foreseen;
+            self.cut.touch_now();
+        }
+    }
+
     /// Hands over the calls whose checkpoint is saved, and ends a probation that is served.
     pub fn review_probation(&mut self, circuit: &Circuit, now: Millis, calls: &mut Vec<Call>) {
         let probation = &mut self.probation;
         if !probation.cleared.is_empty() && !self.cut.is_in_doubt() {
             calls.append(&mut probation.cleared);
         }
-        if probation.ends().is_some_and(|end| end <= now) {
-            probation.phase = Phase::Lingering(circuit.next_tick(), self.running);
-            probation.wary = false;
+        match probation.phase {
+            Phase::Begun => probation.phase = Phase::Until(now + PROBATION),
+            Phase::Until(end) if end <= now => {
+                probation.phase = Phase::Lingering(circuit.next_tick(), self.running);
+                probation.wary = false;
+            }
+            Phase::ForeseenUntil(end) if end <= now => {
+                probation.phase = Phase::NoCallYet;
+                self.standing.set_probations(self.standing.status.probations - 1);
+                self.cut.touch();
+            }
+            _ => {}
         }
         if matches!(probation.phase, Phase::Lingering(_, 0)) {
             probation.phase = Phase::Passed;

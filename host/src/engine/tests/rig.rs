@@ -127,15 +127,17 @@ impl Rig {
     }
 
     pub fn crash(&mut self) {
-        self.engine = Engine::new(self.settings.clone(), Box::<MemoryShelf>::default(), self.now);
-        self.calls.clear();
-        self.take_over();
+        self.restart(None);
     }
 
     /// Restarts as a live host does, which keeps a status record.
     pub fn restart_as_host(&mut self) {
+        self.restart(Some(Owner { host: "host".into(), policy: "test@0".into() }));
+    }
+
+    fn restart(&mut self, owner: Option<Owner>) {
         self.engine = Engine::new(self.settings.clone(), Box::<MemoryShelf>::default(), self.now);
-        self.engine.introduce(Owner { host: "host".into(), policy: "test@0".into() });
+        owner.into_iter().for_each(|owner| self.engine.introduce(owner));
         self.calls.clear();
         self.take_over();
     }

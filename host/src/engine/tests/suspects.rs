@@ -1,6 +1,8 @@
 use super::rig::{Rig, dead, retry};
-use crate::engine::Notice;
-use crate::model::{Error, ErrorKind, Then};
+use crate::broker::{Event, Intake};
+use crate::engine::{Effects, Notice};
+use crate::ledger::{Lease, Status};
+use crate::model::{Error, ErrorKind, Message, Partition, Parts, Then};
 
 /// Runs until nothing is left, with a host that dies `fuse` milliseconds into any call of x1.
 /// Gives the number of deaths.
@@ -81,9 +83,40 @@ fn leases_that_a_living_host_loses_raise_no_suspicion() {
     let mut rig = Rig::new("a1");
     rig.restart_as_host();
     for _ in 0..5 {
-        rig.tell(|lease| crate::broker::Event::Lost { lease });
+        rig.tell(|lease| Event::Lost { lease });
         rig.succeed("a1");
         rig.take_over();
     }
     assert!(!rig.notices.iter().any(|notice| matches!(notice, Notice::Wary { .. })));
+}
+
+#[test]
+fn partitions_with_a_backlog_share_the_checkpoint_before_their_first_calls() {
+    let mut rig = Rig::new("");
+    rig.restart_as_host();
+    let (mut engine, now) = (rig.engine, rig.now);
+    let leases = [10, 11, 12].map(|index| (Lease(index.into()), Partition::new("orders", index)));
+    for (lease, partition) in leases.clone() {
+        engine.event(Event::Assigned { lease, partition, siblings: 13 }, now);
+        engine.event(Event::Restored { lease, cut: 0 }, now);
+    }
+    // Gives the calls that start, and the probations in the checkpoints, which are then saved.
+    let mut step = |arrival: Option<usize>, now| {
+        if let Some((lease, partition)) = arrival.map(|at| leases[at].clone()) {
+            let messages = vec![Message::new(&partition, Parts::default(), [])];
+            engine.intake(Intake::Messages { lease, messages, redelivered: false }, now);
+        }
+        let (mut effects, mut probations) = (Effects::default(), Vec::new());
+        engine.poll(now, &mut effects);
+        for checkpoint in effects.checkpoints {
+            let status = checkpoint.records[0].value.as_ref().unwrap();
+            probations.push(Status::decode(status).unwrap().probations);
+            engine.event(Event::Saved { lease: checkpoint.lease }, now);
+        }
+        (effects.calls.len(), probations)
+    };
+    assert_eq!(step(Some(0), now), (0, vec![1, 1, 1]));
+    assert_eq!(step(Some(1), now), (2, vec![]));
+    // The third has had no call, so a crash would not be its doing.
+    assert_eq!(step(None, now + 10_000).1.last(), Some(&0));
 }
