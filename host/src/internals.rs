@@ -6,11 +6,13 @@
 pub use crate::cli::main;
 
 pub mod broker {
+    #[cfg(feature = "kafka")]
+    pub use crate::broker::kafka::{Clients, Queue};
     pub use crate::broker::{Broker, Event, Intake, Letter, Link, Pace, Request, Severity, open};
 }
 
 pub mod config {
-    pub use crate::config::{Destination, HttpConfig};
+    pub use crate::config::{Destination, HttpConfig, KafkaConfig};
 }
 
 pub mod engine {

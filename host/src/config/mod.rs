@@ -199,7 +199,7 @@ pub struct LedgerConfig {
 
 impl Default for LedgerConfig {
     fn default() -> Self {
-        Self { max_entries: 2_000_000, memory: 16 << 20, cache_dir: std::env::temp_dir() }
+        Self { max_entries: 2_000_000, memory: 4 << 20, cache_dir: std::env::temp_dir() }
     }
 }
 

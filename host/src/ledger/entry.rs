@@ -146,11 +146,6 @@ impl Entry {
         })
     }
 
-    /// The version of an encoded entry, without decoding the rest.
-    pub fn version_of(value: &[u8]) -> Result<u32, FormatError> {
-        super::decode::<(u64, u32)>(value).map(|((_, version), _)| version)
-    }
-
     pub fn death(&self) -> Option<&Death> {
         match &self.state {
             State::Dead(death) => Some(death),

@@ -7,6 +7,8 @@ use slab::Slab;
 
 /// Names what was put on a [`Shelf`]; its meaning is the shelf's own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// The index holds one for each entry, and padding would add a tenth to it.
+#[repr(Rust, packed(4))]
 pub struct Ticket {
     pub place: u64,
     pub size: u32,

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::FormatError;
 use crate::model::Millis;
 
-/// It starts like an entry, so that `Entry::version_of` reads it too.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
     /// When it was written.

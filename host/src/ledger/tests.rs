@@ -141,7 +141,6 @@ fn fuzz_a_damaged_record_is_refused_or_wholly_usable() {
         let sample = mutator.pick(&all);
         let value = Bytes::from(mutator.mutate(sample));
         if let Ok(entry) = Entry::decode(&partition, &value) {
-            assert_eq!(Entry::version_of(&value), Ok(entry.version));
             assert_glance_agrees(&entry);
             let edited = entry.message.with_body(entry.message.body());
             assert!(edited.headers().eq(entry.message.headers()) && !edited.id().is_empty());

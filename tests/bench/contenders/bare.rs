@@ -14,7 +14,9 @@ use lapin::Connection;
 use lapin::options::BasicAckOptions;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::KafkaError;
-use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use retake::internals::broker::{Clients, Queue};
+use retake::internals::config::KafkaConfig;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
@@ -28,43 +30,29 @@ const COMMIT_EVERY: Duration = Duration::from_millis(200);
 
 /// The settings of retake's own reader.
 fn reader(job: &Job) -> ClientConfig {
-    let mut config = ClientConfig::new();
-    for (name, value) in [
-        ("bootstrap.servers", &*job.address),
-        ("group.id", &job.name),
-        ("enable.auto.commit", "false"),
-        ("enable.auto.offset.store", "false"),
-        ("auto.offset.reset", "earliest"),
-        ("isolation.level", "read_committed"),
-        ("queued.max.messages.kbytes", "8192"),
-        ("queued.min.messages", "20000"),
-        ("fetch.queue.backoff.ms", "5"),
-        ("fetch.wait.max.ms", "250"),
-        ("enable.partition.eof", "true"),
-        ("check.crcs", "true"),
-        ("enable.metrics.push", "false"),
-    ] {
-        config.set(name, value);
-    }
-    config.extend(job.properties.iter().cloned());
-    config
+    let properties = job.properties.iter().map(|(name, value)| (name.clone(), (&**value).into()));
+    let (brokers, properties) = (job.address.clone(), properties.collect());
+    Clients::new(&job.name, &KafkaConfig { brokers, start_at_latest: false, properties }).reader()
 }
 
+/// Fetches in batches as retake does, which is faster than the crate's own poll.
 pub fn kafka(job: &Job, row: &Row) -> Result<Sample> {
-    let (tally, consumer) = (Tally::new(row), reader(job).create::<BaseConsumer>()?);
+    let (tally, consumer) = (Tally::new(row), Arc::new(reader(job).create::<BaseConsumer>()?));
+    let queue = Queue::new(Arc::clone(&consumer))?;
+    (0..row.data.partitions).for_each(|index| queue.attach(&job.source, index as i32));
     consumer.subscribe(&[&job.source])?;
+    while consumer.assignment()?.count() == 0 {
+        consumer.poll(COMMIT_EVERY).transpose()?;
+    }
     let mut positions = vec![0; row.data.partitions as usize];
     let mut committed = Instant::now();
     while !tally.is_complete() {
-        for _ in 0..1024 {
-            let polled = consumer.poll(Duration::ZERO).or_else(|| consumer.poll(COMMIT_EVERY));
-            let record = match polled {
-                None | Some(Err(KafkaError::PartitionEOF(_))) => break,
-                Some(record) => record?,
-            };
-            tally.handle(record.payload().unwrap_or_default());
-            positions[record.partition() as usize] = record.offset() + 1;
-        }
+        queue.take::<512>(COMMIT_EVERY, |record| {
+            if record.code().is_none() {
+                tally.handle(record.body().unwrap_or_default());
+                positions[record.origin().1 as usize] = record.offset() as i64 + 1;
+            }
+        });
         if committed.elapsed() > COMMIT_EVERY {
             let mut offsets = TopicPartitionList::new();
             for (index, &next) in (0..).zip(&positions).filter(|(_, next)| **next > 0) {

@@ -157,3 +157,30 @@ fn commits_refused_for_a_rebalance_are_made_again() {
     host.stop();
     assert!(rig.service.story("B").ends_with("B1 B2") && !rig.service.story("A").contains("A2"));
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_topic_that_is_made_anew_is_read_once_from_its_start_across_a_rebalance() {
+    let rig = rig(1);
+    rig.configure("source.properties.'topic.metadata.refresh.interval.ms' = '500'");
+    rig.produce("A1 A2 A3");
+    rig.drain();
+    let mut host = rig.start();
+    host.wait_for_log("took over");
+    rig.produce("A4 A5");
+    rig.service.wait_for("A", "A1 A2 A3 A4 A5");
+    rig.site.delete(&rig.site.topic);
+    rig.site.create(&rig.site.topic, 1, &[]);
+    let producer: FutureProducer = client(&rig.site.address).create().unwrap();
+    let send = |body: &str| {
+        let record = FutureRecord::to(&rig.site.topic).key("B").payload(body);
+        block_on(producer.send(record, PATIENCE)).unwrap();
+    };
+    send("B1");
+    rig.service.wait_for("B", "B1");
+    wait_until(|| rig.site.committed(&rig.name) == [1]);
+    rig.retake("run --drain").ok();
+    send("B2");
+    rig.service.wait_for("B", "B1 B2");
+    host.stop();
+}

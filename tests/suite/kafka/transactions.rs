@@ -13,7 +13,7 @@ use crate::support::{PATIENCE, Rig, block_on, wait_until};
 struct Former<'a> {
     rig: &'a Rig<Kafka>,
     producer: BaseProducer,
-    receipt: String,
+    voucher: String,
 }
 
 impl<'a> Former<'a> {
@@ -24,19 +24,19 @@ impl<'a> Former<'a> {
         let producer: BaseProducer = config.create().unwrap();
         producer.init_transactions(PATIENCE).unwrap();
         producer.begin_transaction().unwrap();
-        let (topic, receipt) = (ledger(rig), format!("retake/1 {cut} 7 {id}"));
+        let (topic, voucher) = (ledger(rig), format!("retake/1 {cut} 7 {id}"));
         producer
-            .send(BaseRecord::to(&topic).partition(0).key("receipt").payload(&receipt))
+            .send(BaseRecord::to(&topic).partition(0).key("voucher").payload(&voucher))
             .unwrap();
         producer.flush(PATIENCE).unwrap();
-        Self { rig, producer, receipt }
+        Self { rig, producer, voucher }
     }
 
     fn add_offset(&self) {
         let mut offsets = TopicPartitionList::new();
         let mut offset = offsets.add_partition(&self.rig.site.topic, 0);
         offset.set_offset(Offset::Offset(0)).unwrap();
-        offset.set_metadata(&self.receipt);
+        offset.set_metadata(&self.voucher);
         let group = self.rig.site.consumer(&self.rig.name).group_metadata().unwrap();
         self.producer.send_offsets_to_transaction(&offsets, &group, PATIENCE).unwrap();
     }

@@ -42,13 +42,13 @@ impl Shelf for SharedShelf {
 
     fn get(&self, ticket: Ticket) -> io::Result<Bytes> {
         let contents = self.contents();
-        let value = contents.values.get(&ticket.place).expect("a freed ticket is not read");
+        let value = contents.values.get(&{ ticket.place }).expect("a freed ticket is not read");
         if contents.unreadable { Err(io::Error::other("bad disk")) } else { Ok(value.clone()) }
     }
 
     fn free(&mut self, ticket: Ticket) {
         let mut contents = self.contents();
-        let value = contents.values.remove(&ticket.place).expect("a ticket is freed once");
+        let value = contents.values.remove(&{ ticket.place }).expect("a ticket is freed once");
         contents.size -= value.len();
     }
 

@@ -15,7 +15,7 @@ use crate::config::{CLIENT_ID, KafkaConfig};
 /// The limit on one request.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) struct Clients {
+pub struct Clients {
     pub group: String,
     pub config: KafkaConfig,
 }
@@ -76,6 +76,13 @@ impl Clients {
             ("enable.partition.eof", "true"),
         ];
         self.build(&defaults, &fixed)
+    }
+
+    /// A ledger is compressed, and the limit counts a fetch before it is unpacked.
+    pub fn ledger_reader(&self) -> ClientConfig {
+        let mut config = self.reader();
+        config.set("queued.max.messages.kbytes", "2048");
+        config
     }
 
     pub fn producer(&self) -> ClientConfig {

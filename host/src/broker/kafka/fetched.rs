@@ -16,7 +16,7 @@ use super::headers;
 use crate::model::{Message, Packer, Partition, Parts};
 
 /// A queue apart from the consumer's own, whose poll then brings only rebalances and errors.
-pub(super) struct Queue<C: ConsumerContext> {
+pub struct Queue<C: ConsumerContext> {
     queue: NonNull<c::rd_kafka_queue_t>,
     consumer: Arc<BaseConsumer<C>>,
 }
@@ -47,8 +47,7 @@ impl<C: ConsumerContext> Queue<C> {
         }
     }
 
-    /// Visits up to `MOST` records, having waited for the first. It must not run beside a pause or
-    /// a rebalance.
+    /// Visits up to `MOST` records, or waits for one. See [`super::position`] for what it gets wrong.
     pub fn take<const MOST: usize>(&self, wait: Duration, mut visit: impl FnMut(Fetched<'_>)) {
         let mut batch = [std::ptr::null_mut(); MOST];
         // SAFETY: librdkafka writes at most `room.len()` records, and says how many.
@@ -58,8 +57,8 @@ impl<C: ConsumerContext> Queue<C> {
             count.max(0) as usize
         };
         // A wait lasts until the batch is full.
-        let first = fill(wait, &mut batch[..1]);
-        let count = first + fill(Duration::ZERO, &mut batch[first..]);
+        let ready = fill(Duration::ZERO, &mut batch);
+        let count = if ready > 0 { ready } else { fill(wait, &mut batch[..1]) };
         for &record in &batch[..count] {
             // SAFETY: the record is ours, and no borrow of it outlives the visit.
             unsafe {
@@ -79,7 +78,7 @@ impl<C: ConsumerContext> Drop for Queue<C> {
 
 /// A record, or news of its partition.
 #[derive(Clone, Copy)]
-pub(super) struct Fetched<'a>(&'a c::rd_kafka_message_t);
+pub struct Fetched<'a>(&'a c::rd_kafka_message_t);
 
 impl<'a> Fetched<'a> {
     pub fn of(record: &'a BorrowedMessage<'_>) -> Self {
@@ -117,16 +116,20 @@ impl<'a> Fetched<'a> {
         text.unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    pub fn pack(self, packer: &mut Packer, partition: &Arc<Partition>) -> Message {
-        let record = self.0;
+    pub fn body(self) -> Option<&'a [u8]> {
+        self.bytes(self.0.payload, self.0.len)
+    }
+
+    fn bytes(self, start: *mut std::ffi::c_void, len: usize) -> Option<&'a [u8]> {
         // SAFETY: key and payload are null, or that many bytes which live as long as the record.
-        let (key, body, timestamp) = unsafe {
-            let bytes = |start: *mut std::ffi::c_void, len| {
-                (!start.is_null()).then(|| std::slice::from_raw_parts(start.cast::<u8>(), len))
-            };
-            let timestamp = c::rd_kafka_message_timestamp(record, std::ptr::null_mut());
-            (bytes(record.key, record.key_len), bytes(record.payload, record.len), timestamp)
-        };
+        (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), len) })
+    }
+
+    pub fn pack(self, packer: &mut Packer, partition: &Arc<Partition>) -> Message {
+        let (record, body) = (self.0, self.body());
+        let key = self.bytes(record.key, record.key_len);
+        // SAFETY: the record is live, and the kind of timestamp need not be asked for.
+        let timestamp = unsafe { c::rd_kafka_message_timestamp(record, std::ptr::null_mut()) };
         let (offset, timestamp) = (self.offset(), timestamp.try_into().unwrap_or(0));
         let parts = Parts { offset, timestamp, key, body, ..Parts::default() };
         packer.pack(partition, parts, headers::read(record))

@@ -101,8 +101,7 @@ impl Group {
 
     pub fn set_flow(&self, lease: Lease, open: bool) {
         self.change(|holdings| {
-            let mut holdings = holdings.iter().filter(|holding| holding.lease == lease);
-            if let Some(holding) = holdings.next() {
+            if let Some(holding) = holdings.iter().find(|holding| holding.lease == lease) {
                 holding.open.store(open, Ordering::Relaxed);
             }
         });

@@ -2,7 +2,7 @@
 //!
 //! Kafka 4.3 and 4.4 write no commit or abort marker to a partition that has no leader at that moment
 //! (KAFKA-20734). The same producer's next marker there ends the transaction, so this takes up the
-//! producer's id, and aborts. Receipts make that safe, whichever way the first was meant to end.
+//! producer's id, and aborts. Vouchers make that safe, whichever way the first was meant to end.
 
 use std::time::Duration;
 
@@ -16,12 +16,12 @@ use super::admin::{Admin, list};
 use super::client::Clients;
 use super::ledger::{Reader, name_of, to_the_end};
 use super::pieces::Name;
-use super::receipt::Receipt;
 use super::transaction::Transactor;
+use super::voucher::Voucher;
 
 /// How many of a partition's latest writers may have left an offset pending: an owner, and the
 /// former owners that wrote after it.
-const SUSPECTS: usize = 3;
+const LATEST: usize = 3;
 
 /// Ends what is open in these partitions of a ledger, which this host must own. If nothing is, it
 /// ends what their latest writers have left open among the group's offsets.
@@ -30,28 +30,28 @@ pub(super) fn end(clients: &Clients, admin: &Admin, ledger: &str, indexes: &[u32
     config.set("isolation.level", "read_uncommitted");
     let reader = Reader::new(&config, ledger.to_owned())?;
     let open = admin.open_transactions(ledger, indexes, Duration::ZERO)?;
-    let starts = if open.is_empty() {
+    let in_ledger = !open.is_empty();
+    let starts = if !in_ledger {
         indexes.iter().map(|&index| (index, Offset::Beginning)).collect()
     } else {
         open.into_iter().map(|(index, at)| (index, Offset::Offset(at as i64))).collect()
     };
 
     let mut writers = foldhash::HashMap::<u32, Vec<String>>::default();
-    let mut culprits = Vec::new();
     let note = |index, record: &BorrowedMessage<'_>| {
-        let receipt = record.payload().filter(|_| name_of(record) == Ok(Name::Receipt));
-        if let Some(Receipt { transactional_id, .. }) = receipt.and_then(Receipt::parse) {
-            let latest = writers.entry(index).or_default();
-            if latest.is_empty() {
-                culprits.push(transactional_id.clone());
+        let voucher = record.payload().filter(|_| name_of(record) == Ok(Name::Voucher));
+        if let Some(Voucher { transactional_id, .. }) = voucher.and_then(Voucher::parse) {
+            let all = writers.entry(index).or_default();
+            if !in_ledger || all.is_empty() {
+                all.retain(|other| *other != transactional_id);
+                all.push(transactional_id);
             }
-            latest.retain(|other| *other != transactional_id);
-            latest.push(transactional_id);
         }
         Ok(None::<()>)
     };
     to_the_end(&reader, starts, note, |_| true)?;
-    culprits.extend(writers.into_values().flat_map(|all| all.into_iter().rev().take(SUSPECTS)));
+    let latest = writers.into_values().flat_map(|all| all.into_iter().rev().take(LATEST));
+    let mut culprits: Vec<_> = latest.collect();
     culprits.retain(|id| id.starts_with(&clients.transactional_prefix()));
     culprits.sort();
     culprits.dedup();
@@ -61,11 +61,11 @@ pub(super) fn end(clients: &Clients, admin: &Admin, ledger: &str, indexes: &[u32
         let producer = Transactor::start(clients, &id)?;
         producer.begin()?;
         for &index in indexes {
-            producer.write(ledger, index, &Receipt::new(0, &id), &[])?;
+            producer.write(ledger, index, &Voucher::new(0, &id), &[])?;
         }
         // Any offset brings the group's partition in. Nothing reads those of a ledger.
         let group = reader.consumer.group_metadata().context("the consumer has no group")?;
-        producer.add_offsets(list(ledger, indexes, Offset::Offset(0)), group)?;
+        producer.add_offsets(list(ledger, indexes, Offset::Offset(0)), &group.into())?;
         producer.abort()?;
     }
     Ok(())

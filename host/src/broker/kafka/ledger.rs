@@ -128,7 +128,9 @@ fn scan(
     indexes: Vec<u32>,
     out: &mpsc::Sender<Scanned>,
 ) -> Result<()> {
-    admin.settle(&reader.topic, &indexes, PATIENCE)?;
+    if !admin.settle(&reader.topic, &indexes, PATIENCE)? {
+        tracing::warn!(ledger = reader.topic, "an open transaction hides the latest changes");
+    }
     let mut joiners = foldhash::HashMap::<u32, Joiner>::default();
     let convert = |index, message: &BorrowedMessage<'_>| {
         let name = name_of(message).with_context(|| {

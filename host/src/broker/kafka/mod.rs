@@ -12,13 +12,15 @@ mod headers;
 mod ledger;
 mod pieces;
 mod poller;
+mod position;
 mod publish;
-mod receipt;
 mod restore;
 mod session;
 mod start;
 mod topics;
 mod transaction;
+mod voucher;
+mod waiting;
 mod writer;
 
 use std::sync::Arc;
@@ -28,7 +30,8 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use self::admin::Admin;
-use self::client::Clients;
+pub use self::client::Clients;
+pub use self::fetched::Queue;
 use self::publish::Publisher;
 use super::{Broker, Finding, Letter, Link, Pace};
 use crate::config::{Config, Destination, KafkaConfig};

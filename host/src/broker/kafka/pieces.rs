@@ -22,7 +22,7 @@ const SEAL: [u8; 2] = [0, 1];
 pub(super) enum Name {
     Whole(Key),
     Piece { seq: u64, index: u32 },
-    Receipt,
+    Voucher,
 }
 
 impl Name {
@@ -32,8 +32,8 @@ impl Name {
             let Ok(Key::Entry(seq)) = Key::parse(entry.as_bytes()) else { return None };
             Some(Self::Piece { seq, index: index.parse().ok()? })
         };
-        let receipt = (text == b"receipt").then_some(Self::Receipt);
-        Key::parse(text).map(Self::Whole).or_else(|error| receipt.or_else(piece).ok_or(error))
+        let voucher = (text == b"voucher").then_some(Self::Voucher);
+        Key::parse(text).map(Self::Whole).or_else(|error| voucher.or_else(piece).ok_or(error))
     }
 }
 
@@ -42,7 +42,7 @@ impl std::fmt::Display for Name {
         match *self {
             Self::Whole(key) => key.fmt(f),
             Self::Piece { seq, index } => write!(f, "{}/{index}", Key::Entry(seq)),
-            Self::Receipt => f.write_str("receipt"),
+            Self::Voucher => f.write_str("voucher"),
         }
     }
 }
@@ -115,7 +115,7 @@ impl Joiner {
     pub fn join(&mut self, name: Name, value: Option<&[u8]>) -> Option<Record> {
         let key = match name {
             Name::Whole(key) => key,
-            Name::Receipt => return None,
+            Name::Voucher => return None,
             Name::Piece { index, .. } => {
                 if index == 0 {
                     self.pieces.clear();

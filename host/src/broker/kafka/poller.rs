@@ -16,10 +16,11 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::admin::list;
-use super::client::{is_damage, is_denied};
+use super::client::{TIMEOUT, is_damage, is_denied};
 use super::fetched::{Fetched, Queue};
 use super::group::{Group, Holding, Member};
 use super::ledger;
+use super::position::Position;
 use crate::broker::{Event, Intake};
 use crate::ledger::Lease;
 use crate::model::{Message, Packer, Partition};
@@ -38,6 +39,7 @@ pub(super) struct Poller {
     packer: Packer,
     feeds: Vec<Feed>,
     seen_changes: u64,
+    batches: u64,
     /// What the engine has yet to take, and the bytes in the last of it.
     backlog: VecDeque<Intake>,
     bytes: usize,
@@ -45,6 +47,7 @@ pub(super) struct Poller {
 
 struct Feed {
     holding: Arc<Holding>,
+    position: Position,
     paused: bool,
     /// After a damaged batch librdkafka may go on from any offset, so nothing more counts.
     damaged: bool,
@@ -53,7 +56,7 @@ struct Feed {
 impl Poller {
     pub fn new(member: Arc<Member>, intake: mpsc::Sender<Intake>) -> Self {
         let (packer, feeds, backlog) = Default::default();
-        Self { member, intake, packer, feeds, seen_changes: 0, backlog, bytes: 0 }
+        Self { member, intake, packer, feeds, seen_changes: 0, batches: 0, backlog, bytes: 0 }
     }
 
     pub fn run(mut self, topics: &[String]) -> Result<()> {
@@ -85,6 +88,7 @@ impl Poller {
 
     fn fill(&mut self, queue: &Queue<Group>) -> Result<()> {
         let (mut last, mut outcome) = (None, Ok(()));
+        self.batches += 1;
         queue.take::<BATCH>(POLL, |record| {
             if last.as_ref().is_none_or(|(origin, _)| *origin != record.origin()) {
                 let feed = self.feeds.iter().position(|it| record.is_from(&it.holding.partition));
@@ -99,12 +103,21 @@ impl Poller {
                 _ if self.feeds[feed].damaged => {}
                 None => {
                     let message = record.pack(&mut self.packer, partition);
-                    self.push(self.feeds[feed].holding.lease, message);
+                    if self.feeds[feed].position.is_new(self.batches, &message) {
+                        self.push(self.feeds[feed].holding.lease, message);
+                    }
                 }
                 code if is_denied(code) => outcome = Err(anyhow!(record.reason())),
                 Some(code) => self.hear(feed, code, record),
             }
         });
+        for Feed { holding, position, .. } in &mut self.feeds {
+            if let Some(next) = position.correction() {
+                let (Partition { source, index }, next) = (&*holding.partition, next as i64);
+                // It is refused only for a partition that is being given up.
+                let _ = self.member.seek(source, *index as i32, Offset::Offset(next), TIMEOUT);
+            }
+        }
         outcome.context("cannot go on reading the source")
     }
 
@@ -127,6 +140,7 @@ impl Poller {
     fn hear(&mut self, feed: usize, code: Code, news: Fetched<'_>) {
         let (group, lease) = (self.member.context(), self.feeds[feed].holding.lease);
         if code == Code::PartitionEOF {
+            self.feeds[feed].position.reach(news.offset());
             self.backlog.push_back(Intake::CaughtUp { lease, next: Some(news.offset()) });
         } else if is_damage(Some(code)) {
             self.feeds[feed].damaged = true;
@@ -160,7 +174,12 @@ impl Poller {
         // Both are in the order of their leases, and new leases come last.
         let feed = |holding: Arc<Holding>| {
             let known = before.find(|feed| feed.holding.lease == holding.lease);
-            known.unwrap_or(Feed { holding, paused: false, damaged: false })
+            known.unwrap_or(Feed {
+                holding,
+                position: Position::default(),
+                paused: false,
+                damaged: false,
+            })
         };
         self.feeds = group.holdings().into_iter().map(feed).collect();
     }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rdkafka::consumer::Consumer;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message as _, Offset};
 use tokio::runtime::Handle;
@@ -19,7 +20,8 @@ use super::client::{Clients, is_denied};
 use super::group::{Group, Holding};
 use super::ledger::{self, BATCH, BATCH_BYTES, Item, Reader};
 use super::pieces::{Joiner, Name};
-use super::receipt::Receipt;
+use super::voucher::Voucher;
+use super::waiting::Waiting;
 use super::{Kafka, hanging};
 use crate::broker::Event;
 use crate::ledger::{Key, Record};
@@ -27,8 +29,10 @@ use crate::ledger::{Key, Record};
 const POLL: Duration = Duration::from_millis(100);
 /// How long one try at starting a restore waits, while other partitions' records do.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// A restore that has waited this long, past a transaction's timeout, suspects a hanging one.
-const HANGING: Duration = Duration::from_secs(12);
+
+#[derive(Debug, thiserror::Error)]
+#[error("an earlier owner's transaction seems to be open")]
+struct Open;
 
 pub(super) struct Restorer {
     source: String,
@@ -42,9 +46,8 @@ pub(super) struct Restorer {
 #[derive(Default)]
 struct Work {
     followed: BTreeMap<u32, Followed>,
-    waiting: Vec<Arc<Holding>>,
-    /// Since when the tries at following them have failed.
-    stuck: Option<Instant>,
+    assigned: BTreeMap<u32, Arc<Holding>>,
+    waiting: Waiting,
 }
 
 struct Followed {
@@ -54,8 +57,10 @@ struct Followed {
     /// The offsets at which the source can be read.
     kept: RangeInclusive<u64>,
     committed: Option<u64>,
-    /// The receipt that came with the committed offset, and the ledger's latest.
-    receipts: [Option<Receipt>; 2],
+    /// The voucher that came with the committed offset.
+    given: Option<Voucher>,
+    /// The ledger's latest.
+    stored: Option<Voucher>,
     restored: bool,
     joiner: Joiner,
     batch: Vec<Record>,
@@ -64,7 +69,7 @@ struct Followed {
 
 impl Restorer {
     pub fn new(kafka: &Kafka, source: &str, group: Arc<Group>) -> Result<Self> {
-        let reader = Reader::new(&kafka.clients.reader(), kafka.config.ledger_name(source))?;
+        let reader = Reader::new(&kafka.clients.ledger_reader(), kafka.config.ledger_name(source))?;
         let (clients, admin) = (Arc::clone(&kafka.clients), kafka.admin.clone());
         Ok(Self { source: source.to_owned(), reader, clients, admin, group })
     }
@@ -80,15 +85,15 @@ impl Restorer {
                 && Instant::now() >= next_try
                 && let Err(error) = self.begin(&mut work)
             {
-                let code =
-                    error.downcast_ref().and_then(rdkafka::error::KafkaError::rdkafka_error_code);
+                let code = error.downcast_ref().and_then(KafkaError::rdkafka_error_code);
                 ensure!(!is_denied(code), error.context("cannot restore the ledger"));
                 let (ledger, error) = (&self.reader.topic, format!("{error:#}"));
                 warn!(ledger, error, "waiting to restore");
                 self.admin.serve_errors();
                 next_try = Instant::now() + PATIENCE / 4;
             }
-            match self.reader.next(POLL)? {
+            let can_begin = !work.waiting.is_empty() && Instant::now() >= next_try;
+            match self.reader.next(if can_begin { Duration::ZERO } else { POLL })? {
                 Some(Item::Record(index, message)) => {
                     if let Some(followed) = work.followed.get_mut(&index) {
                         self.take(followed, &message);
@@ -119,55 +124,54 @@ impl Restorer {
             self.reader.unfollow(&ended)?;
         }
         holdings.retain(|holding| !work.followed.contains_key(&holding.partition.index));
-        work.stuck.take_if(|_| holdings.is_empty());
-        work.waiting = holdings;
+        work.assigned = holdings.into_iter().map(|held| (held.partition.index, held)).collect();
+        work.waiting.set(work.assigned.keys().copied());
         Ok(())
     }
 
     fn begin(&self, work: &mut Work) -> Result<()> {
-        let (ledger, runtime) = (&self.reader.topic, Handle::current());
-        let mut indexes: Vec<_> = work.waiting.iter().map(|held| held.partition.index).collect();
-        let needed = indexes.iter().max().map_or(0, |index| index + 1);
-        let grown = runtime.block_on(self.admin.grow(ledger, needed));
-        if grown.is_err() {
-            // The partitions that the ledger has need not wait for the new ones.
-            let count = runtime.block_on(self.admin.require(ledger))?.partitions;
-            indexes.retain(|&index| index < count);
+        let Err(error) = self.follow(&work.waiting.next(), work) else {
+            work.waiting.began();
+            return Ok(());
+        };
+        let hanging = work.waiting.failed(error.is::<Open>(), Instant::now());
+        if !hanging.is_empty() {
+            hanging::end(&self.clients, &self.admin, &self.reader.topic, &hanging)?;
         }
-        if !indexes.is_empty() {
-            if work.stuck.take_if(|since| since.elapsed() > HANGING).is_some() {
-                hanging::end(&self.clients, &self.admin, ledger, &indexes)?;
-            }
-            work.stuck.get_or_insert_with(Instant::now);
-            self.follow(&indexes, work)?;
-            work.stuck = None;
-        }
-        grown.with_context(|| format!("cannot give it {needed} partitions"))
+        Err(error)
     }
 
     /// The order matters. Stable offsets mean that no earlier owner's checkpoint can still commit;
     /// only then does the ledger's end include all of them.
     fn follow(&self, indexes: &[u32], work: &mut Work) -> Result<()> {
         let (consumer, source) = (&self.reader.consumer, &*self.source);
-        let reply = consumer.committed_offsets(list(source, indexes, Offset::Invalid), PATIENCE)?;
+        let needed = indexes.iter().max().map_or(0, |index| index + 1);
+        (Handle::current().block_on(self.admin.grow(&self.reader.topic, needed)))
+            .with_context(|| format!("cannot give it {needed} partitions"))?;
+        let reply = consumer.committed_offsets(list(source, indexes, Offset::Invalid), PATIENCE);
+        // librdkafka asks again for as long as an offset is pending.
+        let code = reply.as_ref().err().and_then(KafkaError::rdkafka_error_code);
+        ensure!(!matches!(code, Some(Code::OperationTimedOut | Code::UnstableOffsetCommit)), Open);
+        let reply = reply?;
         let committed = offsets_in(&reply, source, indexes)?;
         let first = bounds(consumer, source, indexes, Offset::Beginning)?;
         let end = bounds(&*self.admin.probe, source, indexes, Offset::End)?;
         let settled = self.admin.settle(&self.reader.topic, indexes, PATIENCE)?;
-        ensure!(settled, "an earlier owner's transaction is open");
+        ensure!(settled, Open);
         let ledger_end = bounds(consumer, &self.reader.topic, indexes, Offset::End)?;
         self.reader.follow(indexes.iter().map(|&index| (index, Offset::Beginning)))?;
 
-        let begun = work.waiting.extract_if(.., |held| indexes.contains(&held.partition.index));
-        for (at, holding) in begun.enumerate() {
+        for (at, index) in indexes.iter().enumerate() {
+            let holding = work.assigned.remove(index).expect("only what is assigned waits");
             let offset = reply.find_partition(source, indexes[at] as i32);
-            let receipt = offset.and_then(|offset| Receipt::parse(offset.metadata().as_bytes()));
+            let voucher = offset.and_then(|offset| Voucher::parse(offset.metadata().as_bytes()));
             let followed = Followed {
                 holding,
                 end: ledger_end[at],
                 kept: first[at]..=end[at],
                 committed: committed[at],
-                receipts: [receipt, None],
+                given: voucher,
+                stored: None,
                 restored: false,
                 joiner: Joiner::default(),
                 batch: Vec::new(),
@@ -182,7 +186,7 @@ impl Restorer {
         match ledger::name_of(message) {
             // After the restore, entries are this host's own writes.
             Ok(Name::Whole(Key::Entry(_)) | Name::Piece { .. }) if followed.restored => {}
-            Ok(Name::Receipt) => followed.receipts[1] = message.payload().and_then(Receipt::parse),
+            Ok(Name::Voucher) => followed.stored = message.payload().and_then(Voucher::parse),
             Ok(name) => {
                 followed.holding.splitter.note(name, message.payload().is_some());
                 followed.batch.extend(followed.joiner.join(name, message.payload()));
@@ -232,8 +236,8 @@ impl Restorer {
 impl Followed {
     /// Where the source is read from, once the whole ledger has been.
     fn start(&self) -> u64 {
-        let saved = match &self.receipts {
-            [Some(given), Some(stored)] if given == stored => Some(stored.cut),
+        let saved = match (&self.given, &self.stored) {
+            (Some(given), Some(stored)) if given == stored => Some(stored.cut),
             _ => self.committed,
         };
         let start = saved.filter(|offset| self.kept.contains(offset)).unwrap_or(*self.kept.start());

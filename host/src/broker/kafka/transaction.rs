@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
 
@@ -15,13 +16,17 @@ use rdkafka::{Message as _, TopicPartitionList};
 
 use super::client::{Clients, Reporter, TIMEOUT, create};
 use super::pieces::{Name, PIECE, Stored};
-use super::receipt::Receipt;
+use super::voucher::Voucher;
 
 /// Bytes of a partition that librdkafka may hold its own copy of.
 const UNSENT: usize = 2 << 20;
 
 #[derive(Clone)]
-pub(super) struct Transactor(Arc<BaseProducer<Reporter>>);
+pub(super) struct Transactor {
+    producer: Arc<BaseProducer<Reporter>>,
+    /// It could not abort.
+    spent: Arc<AtomicBool>,
+}
 
 impl Transactor {
     /// Ends whatever an earlier producer with this id was doing.
@@ -39,26 +44,38 @@ impl Transactor {
         }
         let producer: BaseProducer<Reporter> = create(&config, Reporter::default())?;
         producer.init_transactions(TIMEOUT).context("cannot start transactions")?;
-        Ok(Self(Arc::new(producer)))
+        Ok(Self { producer: Arc::new(producer), spent: Arc::default() })
     }
 
     pub fn serve_events(&self) {
-        self.0.poll(Duration::ZERO);
+        self.producer.poll(Duration::ZERO);
+    }
+
+    pub fn is_usable(&self) -> bool {
+        !self.spent.load(Relaxed)
+    }
+
+    /// Commits what `work` does, or aborts it.
+    pub fn transact(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let commit = || Ok(self.producer.commit_transaction(TIMEOUT)?);
+        let outcome = self.begin().and_then(|()| work()).and_then(|()| commit());
+        self.spent.store(outcome.is_err() && self.abort().is_err(), Relaxed);
+        outcome
     }
 
     pub fn begin(&self) -> Result<()> {
-        Ok(self.0.begin_transaction()?)
+        Ok(self.producer.begin_transaction()?)
     }
 
-    /// The receipt goes first, so that the start of an open transaction says whose it is.
-    pub fn write(&self, topic: &str, index: u32, receipt: &Receipt, rest: &[Stored]) -> Result<()> {
-        let first = (Name::Receipt, Some(receipt.to_string().into()));
+    /// The voucher goes first, so that the start of an open transaction says whose it is.
+    pub fn write(&self, topic: &str, index: u32, voucher: &Voucher, rest: &[Stored]) -> Result<()> {
+        let first = (Name::Voucher, Some(voucher.to_string().into()));
         let (mut key, mut unsent) = (String::new(), 0);
         for (name, value) in [&first].into_iter().chain(rest) {
             key.clear();
             write!(key, "{name}")?;
             let record = BaseRecord::to(topic).partition(index as i32).key(&key);
-            let sent = self.0.send(BaseRecord { payload: value.as_deref(), ..record });
+            let sent = self.producer.send(BaseRecord { payload: value.as_deref(), ..record });
             sent.map_err(|(error, _)| error).with_context(|| format!("cannot write to {topic}"))?;
             unsent += value.as_ref().map_or(0, |value| value.len());
             if unsent > UNSENT {
@@ -73,13 +90,14 @@ impl Transactor {
     pub fn add_offsets(
         &self,
         offsets: TopicPartitionList,
-        generation: ConsumerGroupMetadata,
+        generation: &Arc<ConsumerGroupMetadata>,
     ) -> Result<()> {
         self.await_deliveries();
         // librdkafka waits for this call without a limit, and after a cut connection it can far
         // outlast its timeout. So it gets a thread that can be left behind. That thread never
         // commits, and the next producer fences it.
-        let (producer, (done, outcome)) = (Arc::clone(&self.0), channel());
+        let (producer, (done, outcome)) = (Arc::clone(&self.producer), channel());
+        let generation = Arc::clone(generation);
         let send =
             move || done.send(producer.send_offsets_to_transaction(&offsets, &generation, TIMEOUT));
         let thread = std::thread::Builder::new().name("retake-offsets".into());
@@ -87,23 +105,18 @@ impl Transactor {
         Ok(outcome.recv_timeout(TIMEOUT).context("Kafka did not take the offsets in time")??)
     }
 
-    pub fn commit(&self) -> Result<()> {
-        Ok(self.0.commit_transaction(TIMEOUT)?)
-    }
-
-    /// If this fails, the producer is of no more use.
     pub fn abort(&self) -> Result<()> {
         // An abort waits for delivery reports, but does not serve them.
-        self.0.purge(PurgeConfig::default().queue());
+        self.producer.purge(PurgeConfig::default().queue());
         self.await_deliveries();
-        Ok(self.0.abort_transaction(TIMEOUT)?)
+        Ok(self.producer.abort_transaction(TIMEOUT)?)
     }
 
     /// The crate's own flush would wait in steps of 100 ms.
     fn await_deliveries(&self) {
         let started = Instant::now();
-        while self.0.in_flight_count() > 0 && started.elapsed() < TIMEOUT {
-            self.0.poll(Duration::from_millis(1));
+        while self.producer.in_flight_count() > 0 && started.elapsed() < TIMEOUT {
+            self.producer.poll(Duration::from_millis(1));
         }
     }
 }

@@ -17,8 +17,8 @@ use super::admin::Admin;
 use super::client::{Clients, is_denied};
 use super::group::{Holding, Member};
 use super::pieces::Stored;
-use super::receipt::Receipt;
 use super::transaction::Transactor;
+use super::voucher::Voucher;
 use super::{Kafka, hanging};
 use crate::broker::Event;
 use crate::config::Config;
@@ -132,7 +132,7 @@ impl Writer {
         let outcome = if lost {
             Err(anyhow!("the group has dropped this host"))
         } else {
-            self.commit(&batch, generation)
+            self.commit(&batch, generation.into())
         };
         drop(committing);
 
@@ -162,57 +162,60 @@ impl Writer {
         Ok(())
     }
 
-    fn commit(&mut self, batch: &[Pending], generation: ConsumerGroupMetadata) -> Result<()> {
-        // A plain commit can fail for some partitions and still report success. That only means
-        // repeats after a crash, so it will do for all but the last checkpoint.
+    fn commit(&mut self, batch: &[Pending], generation: Arc<ConsumerGroupMetadata>) -> Result<()> {
         let cuts = batch.iter().filter_map(|each| Some((each, each.checkpoint.cut?)));
-        let stored = |(each, _): &(&Pending, u64)| !each.stored.is_empty() || each.checkpoint.last;
-        let changes: Vec<_> = cuts.clone().filter(stored).collect();
-        if !changes.is_empty() {
-            let producer = self.producer()?;
-            // A commit would also commit whatever a failed try has left open.
-            if changes.iter().any(|(each, _)| each.failures > 0) {
-                self.await_markers(&changes)?;
-            }
-            let outcome = self.transact(&producer, &changes, generation);
-            if outcome.is_err() && producer.abort().is_err() {
-                self.producer = None;
-            }
-            outcome?;
-            self.await_markers(&changes)?;
-        }
-
         let mut offsets = TopicPartitionList::with_capacity(batch.len());
-        for (each, cut) in cuts {
+        for (each, cut) in cuts.clone() {
             add_offset(&mut offsets, &each.holding, cut, "")?;
         }
-        if offsets.count() > 0 {
-            self.member.commit(&offsets, CommitMode::Sync)?;
+        // A plain commit can fail for some partitions and still report success. That only means
+        // repeats after a crash, so it will do for all but the last checkpoint.
+        let stored = |(each, _): &(&Pending, u64)| !each.stored.is_empty() || each.checkpoint.last;
+        let changes: Vec<_> = cuts.filter(stored).collect();
+        if changes.is_empty() {
+            if offsets.count() > 0 {
+                self.member.commit(&offsets, CommitMode::Sync)?;
+            }
+            return Ok(());
         }
-        Ok(())
+
+        let producer = self.producer()?;
+        // A commit would also commit whatever a failed try has left open.
+        if changes.iter().any(|(each, _)| each.failures > 0)
+            && let Some((ledger, indexes)) = self.find_open(&changes)?
+        {
+            self.producer = None;
+            hanging::end(&self.clients, &self.admin, &ledger, &indexes)?;
+            bail!("a transaction was left open in {ledger}");
+        }
+        producer.transact(|| self.store(&producer, &changes, &generation))?;
+        // Kafka's word that it has committed is not enough: the ledger must show an end.
+        if let Some((ledger, _)) = self.find_open(&changes)? {
+            bail!("a transaction is still open in {ledger}");
+        }
+        // Only a host that took up our id could have made that end an abort, which fails this.
+        producer.transact(|| producer.add_offsets(offsets, &generation))
     }
 
-    fn transact(
+    fn store(
         &self,
         producer: &Transactor,
         changes: &[(&Pending, u64)],
-        generation: ConsumerGroupMetadata,
+        generation: &Arc<ConsumerGroupMetadata>,
     ) -> Result<()> {
         let mut offsets = TopicPartitionList::with_capacity(changes.len());
-        producer.begin()?;
         for &(Pending { stored, holding, .. }, cut) in changes {
             let (partition, saved) = (&holding.partition, holding.saved.load(Ordering::Relaxed));
-            let receipt = Receipt::new(cut, &self.transactional_id);
+            let voucher = Voucher::new(cut, &self.transactional_id);
             let ledger = self.config.ledger_name(&partition.source);
-            producer.write(&ledger, partition.index, &receipt, stored)?;
-            add_offset(&mut offsets, holding, saved, &receipt.to_string())?;
+            producer.write(&ledger, partition.index, &voucher, stored)?;
+            add_offset(&mut offsets, holding, saved, &voucher.to_string())?;
         }
-        producer.add_offsets(offsets, generation)?;
-        producer.commit()
+        producer.add_offsets(offsets, generation)
     }
 
-    /// Kafka's word that a transaction has ended is not enough: the ledger must show it.
-    fn await_markers(&self, changes: &[(&Pending, u64)]) -> Result<()> {
+    /// A ledger in which a transaction does not end, with the partitions that were looked at.
+    fn find_open(&self, changes: &[(&Pending, u64)]) -> Result<Option<(String, Vec<u32>)>> {
         let mut ledgers = BTreeMap::<_, Vec<_>>::new();
         for (Pending { holding, .. }, _) in changes {
             let ledger = self.config.ledger_name(&holding.partition.source);
@@ -221,17 +224,14 @@ impl Writer {
         for (ledger, indexes) in ledgers {
             let settled = self.admin.settle(&ledger, &indexes, SETTLE);
             if !settled.inspect_err(|_| self.admin.serve_errors())? {
-                if changes.iter().any(|(each, _)| each.failures > 0) {
-                    hanging::end(&self.clients, &self.admin, &ledger, &indexes)?;
-                }
-                bail!("a transaction is still open in {ledger}");
+                return Ok(Some((ledger, indexes)));
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     fn producer(&mut self) -> Result<Transactor> {
-        let producer = match self.producer.take() {
+        let producer = match self.producer.take().filter(Transactor::is_usable) {
             Some(producer) => producer,
             None => Transactor::start(&self.clients, &self.transactional_id)?,
         };

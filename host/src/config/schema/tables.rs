@@ -118,7 +118,7 @@ pub const QUEUE_ROUTE: &[Spec] = &[
 pub const LEDGER: &[Spec] = &[
     field("max_entries", Number(1, 1_000_000_000), "Where a partition's intake stops.")
         .or("2000000"),
-    field("memory", Text, "Bytes of entries kept in memory.").or("\"16MiB\""),
+    field("memory", Text, "Bytes of entries kept in memory.").or("\"4MiB\""),
     field("cache_dir", Text, "Where the rest go, in a disposable file."),
 ];
 

@@ -87,6 +87,7 @@ impl Shard {
             count += 1;
         }
         if !new.is_empty() {
+            // An id that follows from the command's, so a repeat replaces its receipt.
             self.cut.append(self.adopted.receipt(new, !command, now));
         }
         count

@@ -50,6 +50,8 @@ pub(super) struct Cut {
     not_before: Millis,
     /// The dead letters of the checkpoint that is under way.
     saving: Option<Vec<Pending>>,
+    /// The bytes of its records.
+    pub saving_bytes: usize,
 }
 
 impl Cut {
@@ -143,10 +145,11 @@ impl Shard {
         if many || cut.doubts > 0 || self.probation.needs_checkpoint() || !cut.has_room(shared) {
             return Some(0);
         }
-        // Only storing them lets the intake go on.
+        // Only storing them lets the intake go on, and small checkpoints overlap with it.
+        let pressed = self.inflow.over_share || self.slots.weight > shared.settings.window / 16;
         let blocked =
             |&first: &SlotRef| self.slots.holds(first) && self.is_blocked(first.id, shared);
-        if self.inflow.over_share && cut.window.front().is_some_and(blocked) {
+        if pressed && cut.window.front().is_some_and(blocked) {
             return Some(0);
         }
         let timed = [cut.trail.front(), cut.held.front()].into_iter().flatten();
@@ -193,6 +196,7 @@ impl Shard {
         }
         cut.offset = offset;
         cut.saving = Some(deaths);
+        cut.saving_bytes = records.iter().flat_map(|it| &it.value).map(|value| value.len()).sum();
         self.probation.checkpointed();
         Some(Checkpoint { lease: self.lease, records, cut: Some(offset), last })
     }
@@ -208,6 +212,7 @@ impl Shard {
 
     pub fn saved(&mut self, now: Millis) {
         let Some(deaths) = self.cut.saving.take() else { return };
+        self.cut.saving_bytes = 0;
         self.probation.saved(now);
         self.cut.doubts = self.cut.doubts.saturating_sub(1);
         self.cut.gate.take_if(|gate| *gate < self.cut.offset);

@@ -28,7 +28,7 @@ pub(super) struct Inflow {
     pub next_offset: Option<u64>,
     /// The least sequence number for the next message. Offsets can go back; these cannot.
     pub next_seq: u64,
-    /// The restored cut, until a message at or past it has come. Earlier ones are passed over.
+    /// The restored cut, until the reading has reached it or the end. Earlier ones are passed over.
     resume_at: u64,
     caught_up: bool,
     pub over_share: bool,
@@ -42,9 +42,8 @@ impl Inflow {
         while let Some(saved) = self.unseen.pop_front_if(|message| message.offset() < cut) {
             self.unseen_weight -= weigh(&saved);
         }
-        if self.unseen.is_empty() {
-            self.resume_at = cut;
-            self.next_offset.take_if(|next| *next < cut);
+        if !self.caught_up && self.next_offset < Some(cut) {
+            (self.resume_at, self.next_offset) = (cut, None);
         }
     }
 
@@ -78,7 +77,7 @@ impl Shard {
     }
 
     pub fn caught_up(&mut self, next: Option<u64>) {
-        self.inflow.caught_up = true;
+        (self.inflow.caught_up, self.inflow.resume_at) = (true, 0);
         if next > self.inflow.next_offset {
             self.inflow.next_offset = next;
             self.cut.touch();
@@ -92,7 +91,7 @@ impl Shard {
 
     /// What it counts against the window.
     pub fn weight(&self) -> usize {
-        self.slots.weight + self.inflow.unseen_weight
+        self.slots.weight + self.inflow.unseen_weight + self.cut.saving_bytes
     }
 
     /// Whether messages are being admitted.

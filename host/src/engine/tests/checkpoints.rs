@@ -124,3 +124,14 @@ fn a_silent_broker_stops_calls_until_it_saves_a_checkpoint() {
     rig.tell(|lease| Event::Saved { lease });
     assert_eq!(rig.running(), "a2");
 }
+
+#[test]
+fn only_the_messages_that_lead_up_to_a_restored_cut_are_passed_over() {
+    let mut rig = Rig::new("a1 b1 c1");
+    rig.succeed("a1 b1 c1");
+    rig.wait(1_000);
+    rig.crash();
+    // The source goes back while the partition is idle.
+    rig.deliver(0);
+    assert_eq!(rig.running(), "a1 b1 c1");
+}

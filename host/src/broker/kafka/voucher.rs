@@ -1,19 +1,19 @@
 //! Ties a checkpoint's cut to its ledger records, even where Kafka commits only one of the two.
 //!
-//! A transaction leaves the group's offset where it was. Its receipt, which has the new cut, is both
+//! A transaction leaves the group's offset where it was. Its voucher, which has the new cut, is both
 //! the offset's metadata and its first record in the ledger, and counts only where the two agree.
 
 use std::fmt;
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Receipt {
+pub(super) struct Voucher {
     pub cut: u64,
     /// Tells it from any other with the same cut.
     nonce: u64,
     pub transactional_id: String,
 }
 
-impl Receipt {
+impl Voucher {
     pub fn new(cut: u64, transactional_id: &str) -> Self {
         Self { cut, nonce: fastrand::u64(..), transactional_id: transactional_id.to_owned() }
     }
@@ -26,7 +26,7 @@ impl Receipt {
     }
 }
 
-impl fmt::Display for Receipt {
+impl fmt::Display for Voucher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "retake/1 {} {} {}", self.cut, self.nonce, self.transactional_id)
     }
@@ -34,13 +34,13 @@ impl fmt::Display for Receipt {
 
 #[cfg(test)]
 mod tests {
-    use super::Receipt;
+    use super::Voucher;
 
     #[test]
     fn the_first_format_stays_readable() {
         let text = "retake/1 1207 99 retake.billing.00000000000000ff";
-        let receipt = Receipt::parse(text.as_bytes()).unwrap();
-        assert_eq!((receipt.cut, receipt.to_string()), (1207, text.to_owned()));
-        assert_eq!(Receipt::parse(b""), None);
+        let voucher = Voucher::parse(text.as_bytes()).unwrap();
+        assert_eq!((voucher.cut, voucher.to_string()), (1207, text.to_owned()));
+        assert_eq!(Voucher::parse(b""), None);
     }
 }
