@@ -150,3 +150,21 @@ fn a_frozen_owner_is_replaced_and_makes_no_call_when_it_wakes() {
     assert!(rig.service.inspect(<[_]>::len) <= calls + 1);
     assert_eq!(rig.service.calls("A2").len(), 1);
 }
+
+/// The engine has a checkpoint to make when it hears of the fault, and none can be saved.
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn a_host_stops_cleanly_after_its_queue_has_broken() {
+    let rig = rig();
+    rig.service.fail("A1", 400);
+    rig.produce("A1");
+    let mut host = rig.start();
+    rig.settle("A1:dead");
+    let ledger = format!("{}.{}.ledger", rig.site.queues[0], rig.name);
+    rig.site.publish("", &ledger, Default::default(), "hello");
+    host.wait_for_log("stopped the partition");
+    assert!(!host.stop().contains("reconnecting"));
+
+    let exit = rig.retake("run --drain");
+    assert!(exit.code == Some(1) && exit.stderr.contains("did not write it"), "{exit:?}");
+}

@@ -168,44 +168,36 @@ impl Member {
     }
 
     async fn sit(&mut self, seat: &mut Seat, size_limit: usize) -> Result<End> {
-        let unreadable = match self.await_ledger(seat).await {
-            Ok(true) => None,
+        let fault = match self.await_ledger(seat).await {
+            Ok(true) => {
+                let lease = self.assign().await;
+                self.assume(Role::Owner).await;
+                let error = match Owner::serve(self, seat, lease).await {
+                    Err(error) => error,
+                    end => return end,
+                };
+                // First, or a drain would take the lack of a lease for the end of its work.
+                self.assume(Role::Unknown).await;
+                self.host.tell(Event::Lost { lease }).await;
+                if !self.would_recur(&error, size_limit) {
+                    return Err(error);
+                }
+                error
+            }
             Ok(false) => return Ok(End::Stopped),
-            Err(error) if error.is::<FormatError>() => Some(error),
+            Err(error) if error.is::<FormatError>() => error,
             Err(error) => return Err(error),
         };
+        Ok(self.stay_broken(seat, format!("{fault:#}")).await)
+    }
+
+    async fn assign(&self) -> Lease {
         // `serve` finds a lease's queue from its number.
         let number = self.host.leases.fetch_add(1, Relaxed);
         let lease = Lease(number * self.host.queues() + self.index as u64);
         let partition = Arc::clone(&self.partition);
         self.host.tell(Event::Assigned { lease, partition, siblings: 1 }).await;
-        self.assume(Role::Owner).await;
-
-        let end = match unreadable {
-            Some(error) => Err(error),
-            None => Owner::serve(self, seat, lease).await,
-        };
-        match end {
-            Err(error) if self.would_recur(&error, size_limit) => {
-                let reason = format!("{error:#}");
-                self.host.tell(Event::Broken { lease, reason: reason.clone() }).await;
-                let answer = async {
-                    seat.turn_away(&reason).await;
-                    std::future::pending().await
-                };
-                tokio::select! {
-                    end = self.stay_broken(lease) => Ok(end),
-                    never = answer => never,
-                }
-            }
-            Err(error) => {
-                // First, or a drain would take the lack of a lease for the end of its work.
-                self.assume(Role::Unknown).await;
-                self.host.tell(Event::Lost { lease }).await;
-                Err(error)
-            }
-            end => end,
-        }
+        lease
     }
 
     /// Waits until the seat holds the whole ledger. False if the host stops first.
@@ -242,16 +234,28 @@ impl Member {
     }
 
     /// Keeps the seat, so that other hosts do not spend the queue's delivery limit on the same
-    /// fault, and saves nothing more.
-    async fn stay_broken(&mut self, lease: Lease) -> End {
-        while let Some(order) = self.orders.recv().await {
-            if matches!(order, Order::Save(checkpoint) if checkpoint.lease == lease && checkpoint.last)
-            {
-                self.host.tell(Event::Lost { lease }).await;
-                break;
+    /// fault. Nothing more can be saved, and every checkpoint needs an answer. So the fault gets a
+    /// lease of its own that is never restored, whose only checkpoint is its last.
+    async fn stay_broken(&mut self, seat: &mut Seat, reason: String) -> End {
+        let lease = self.assign().await;
+        self.host.tell(Event::Broken { lease, reason: reason.clone() }).await;
+        self.assume(Role::Owner).await;
+        let answer = async {
+            seat.turn_away(&reason).await;
+            std::future::pending().await
+        };
+        let leave = async {
+            while let Some(order) = self.orders.recv().await {
+                if matches!(order, Order::Save(checkpoint) if checkpoint.lease == lease) {
+                    self.host.tell(Event::Lost { lease }).await;
+                    break;
+                }
             }
+        };
+        tokio::select! {
+            () = leave => End::Stopped,
+            never = answer => never,
         }
-        End::Stopped
     }
 
     /// Each new try would count against the delivery limit of every prefetched message. A size

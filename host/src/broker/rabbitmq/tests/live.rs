@@ -185,7 +185,8 @@ async fn a_checkpoint_of_more_parts_than_a_consumer_holds_is_refused_whole() {
     let records = vec![entry(2, "small"), entry(3, vec![7; 2 << 20])];
     let checkpoint = Checkpoint { lease: host.lease, records, cut: None, last: false };
     host.requests.send(Request::Save(vec![checkpoint])).unwrap();
-    let Event::Broken { reason, .. } = host.event().await else { panic!("it was written") };
+    assert!(matches!(host.event().await, Event::Lost { .. }), "the checkpoint has no answer");
+    let Event::Broken { reason, .. } = host.event().await else { panic!("it was served again") };
     assert!(reason.contains("max_message_size"), "{reason}");
     host.stop().await;
     assert!(rig.read().await.unwrap() == kept);
