@@ -74,10 +74,10 @@ fn headers_over_the_frame_size_are_held_without_a_copy_and_stop_no_other_key() {
     assert!(kept.headers().any(|header| header == (b"pad", Some(pad.as_bytes()))));
 }
 
-/// Reconnecting for it again and again would use up its delivery limit, and its neighbours'.
+/// lapin would close the connection on such a frame.
 #[test]
 #[ignore = "needs RabbitMQ"]
-fn headers_over_16_mib_stop_the_queue_and_lose_nothing_until_the_url_allows_them() {
+fn headers_over_16_mib_block_nothing() {
     let node = Node::start_with(|dir, _| {
         fs::write(dir.join("extra.conf"), "frame_max = 20000000\n").unwrap();
     });
@@ -86,11 +86,6 @@ fn headers_over_16_mib_stop_the_queue_and_lose_nothing_until_the_url_allows_them
     rig.site.enqueue(keyed("A", [("pad", text(vec![b'p'; 17 << 20]))]), "A1");
     rig.produce("B1");
     rig.configure(&format!("source.url = '{}'", node.url));
-    let exit = rig.retake("run --drain");
-    assert!(exit.code == Some(1) && exit.stderr.contains("frame too large"), "{exit:?}");
-    assert!(!exit.stderr.contains("reconnecting"), "{exit:?}");
-
-    rig.configure(&format!("source.url = '{roomy}'"));
     let seen = Arc::new(Mutex::new(Vec::new()));
     let noted = Arc::clone(&seen);
     rig.drain_with(move |message: Message| {

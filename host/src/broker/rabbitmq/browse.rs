@@ -13,7 +13,7 @@ use lapin::{Channel, Consumer};
 
 use super::Site;
 use super::connect::{Line, patiently};
-use super::convert::{Unpacker, as_first_published, to_json};
+use super::convert::{Content, Unpacker, as_first_published, to_json};
 use super::topology::{count, delivery_limit, present};
 use crate::model::{Message, Partition};
 
@@ -62,7 +62,7 @@ async fn read(site: &Site, line: &mut Line, queue: &str, visit: &mut Visit<'_>) 
                 );
             }
             as_first_published(&mut delivery);
-            visit(unpacker.message(&delivery, offset))?;
+            visit(unpacker.message(Content::of(&delivery), offset))?;
             offset += 1;
         }
     }

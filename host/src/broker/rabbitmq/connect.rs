@@ -18,6 +18,7 @@ use lapin::{
 };
 use tokio::task::JoinHandle;
 
+use super::siphon::Siphon;
 use crate::config::RabbitConfig;
 
 /// Seconds, unless the URL says otherwise. A silent host's queues move after about twice this.
@@ -63,14 +64,25 @@ impl Dialer {
 
     /// Connects to the first node that answers. `purpose` shows in the broker's connection list.
     pub async fn dial(&self, purpose: &str) -> Result<Line> {
+        Ok(self.dial_with(purpose, || (None, ())).await?.0)
+    }
+
+    /// Like `dial`. Each try gets a new siphon from `fit`, whose other half comes with the line.
+    pub async fn dial_with<T>(
+        &self,
+        purpose: &str,
+        fit: impl Fn() -> (Option<Siphon>, T),
+    ) -> Result<(Line, T)> {
         let first = self.preferred.load(Relaxed);
         let mut failures = Vec::new();
         for at in (0..self.nodes.len()).map(|step| (first + step) % self.nodes.len()) {
             let node = &self.nodes[at];
-            match self.connect(node, purpose).await {
+            let (siphon, outlet) = fit();
+            match self.connect(node, purpose, siphon).await {
                 Ok(connection) => {
                     self.preferred.store(at, Relaxed);
-                    return Ok(Line { connection: Arc::new(connection), consumers: Vec::new() });
+                    let line = Line { connection: Arc::new(connection), consumers: Vec::new() };
+                    return Ok((line, outlet));
                 }
                 Err(error) => {
                     let place = &node.authority;
@@ -81,10 +93,15 @@ impl Dialer {
         bail!("cannot connect to RabbitMQ at {}", failures.join("; "))
     }
 
-    async fn connect(&self, node: &AMQPUri, purpose: &str) -> Result<Connection> {
+    async fn connect(
+        &self,
+        node: &AMQPUri,
+        purpose: &str,
+        siphon: Option<Siphon>,
+    ) -> Result<Connection> {
         let name = format!("retake {}: {purpose}", self.consumer);
         let properties = ConnectionProperties::default().with_connection_name(name.into());
-        let connecting = super::socket::connect(node, &self.tls, properties);
+        let connecting = super::socket::connect(node, &self.tls, properties, siphon);
         let limit = node.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT);
         Ok(tokio::time::timeout(limit, connecting).await.context("no answer")??)
     }

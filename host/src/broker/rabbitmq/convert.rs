@@ -12,6 +12,7 @@ use lapin::protocol::basic::{gen_properties, parse_properties};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use serde_json::{Value, json};
 
+use super::frame::short_text;
 use crate::config::AmqpKey;
 use crate::ledger::FormatError;
 use crate::model::{Message, Packer, Partition, Parts};
@@ -26,6 +27,27 @@ const COUNTERS: [&str; 2] = ["x-delivery-count", "x-acquired-count"];
 const FRAME_OVERHEAD: usize = 20;
 /// Later than this in seconds is the year 5138, so the publisher meant milliseconds.
 const MAX_SECONDS: u64 = 100_000_000_000;
+
+/// What a delivery carries.
+#[derive(Clone, Copy)]
+pub struct Content<'a> {
+    pub exchange: &'a str,
+    pub routing_key: &'a str,
+    pub properties: &'a BasicProperties,
+    pub body: &'a [u8],
+}
+
+impl<'a> Content<'a> {
+    pub fn of(delivery: &'a Delivery) -> Self {
+        let Delivery { exchange, routing_key, properties, data, .. } = delivery;
+        Self {
+            exchange: exchange.as_str(),
+            routing_key: routing_key.as_str(),
+            properties,
+            body: data,
+        }
+    }
+}
 
 /// Turns deliveries into messages, reusing its buffers.
 pub struct Unpacker {
@@ -44,9 +66,9 @@ impl Unpacker {
         Self { partition, key, packer, native: Vec::new(), text: Vec::new(), spans: Vec::new() }
     }
 
-    pub fn message(&mut self, delivery: &Delivery, offset: u64) -> Message {
-        let properties = &delivery.properties;
-        self.encode_native(delivery);
+    pub fn message(&mut self, content: Content<'_>, offset: u64) -> Message {
+        let Content { exchange, routing_key, properties, body } = content;
+        self.encode_native(content);
 
         let table = properties.headers().iter().flatten();
         let table = table.filter(|(name, _)| !COUNTERS.contains(&name.as_str()));
@@ -61,7 +83,7 @@ impl Unpacker {
             let text = (*value != AMQPValue::Void).then(|| &self.text[span.clone()]);
             (name.as_str().as_bytes(), text)
         });
-        let routed = !delivery.exchange.is_empty();
+        let routed = !exchange.is_empty();
         let described = [
             ("content-type", bytes(properties.content_type())),
             ("content-encoding", bytes(properties.content_encoding())),
@@ -70,13 +92,13 @@ impl Unpacker {
             ("amqp-type", bytes(properties.kind())),
             ("amqp-app-id", bytes(properties.app_id())),
             ("amqp-user-id", bytes(properties.user_id())),
-            ("amqp-exchange", routed.then_some(delivery.exchange.as_str().as_bytes())),
-            ("amqp-routing-key", routed.then_some(delivery.routing_key.as_str().as_bytes())),
+            ("amqp-exchange", routed.then_some(exchange.as_bytes())),
+            ("amqp-routing-key", routed.then_some(routing_key.as_bytes())),
         ];
         let described = described.into_iter().filter(|(_, value)| value.is_some());
 
         let key = self.key.and_then(|key| match key {
-            AmqpKey::RoutingKey => Some(delivery.routing_key.as_str().as_bytes()),
+            AmqpKey::RoutingKey => Some(routing_key.as_bytes()),
             AmqpKey::MessageId => bytes(properties.message_id()),
             AmqpKey::CorrelationId => bytes(properties.correlation_id()),
             AmqpKey::ReplyTo => bytes(properties.reply_to()),
@@ -89,7 +111,7 @@ impl Unpacker {
             offset,
             timestamp: if stamp < MAX_SECONDS { stamp * 1_000 } else { stamp },
             key,
-            body: Some(&delivery.data),
+            body: Some(body),
             id: bytes(properties.message_id()).filter(|id| !id.is_empty()),
             native: (!self.native.is_empty()).then_some(&self.native[..]),
         };
@@ -98,15 +120,15 @@ impl Unpacker {
     }
 
     /// If lapin cannot write the properties again, a copy is made from the text headers.
-    fn encode_native(&mut self, delivery: &Delivery) {
+    fn encode_native(&mut self, content: Content<'_>) {
         let mut native = std::mem::take(&mut self.native);
         native.clear();
         native.push(FORMAT);
-        for name in [&delivery.exchange, &delivery.routing_key] {
+        for name in [content.exchange, content.routing_key] {
             native.push(name.len() as u8);
-            native.extend_from_slice(name.as_str().as_bytes());
+            native.extend_from_slice(name.as_bytes());
         }
-        let written = gen_properties(&delivery.properties)(native.into());
+        let written = gen_properties(content.properties)(native.into());
         self.native = written.map(|context| context.write).unwrap_or_default();
     }
 }
@@ -192,10 +214,8 @@ impl Original {
     }
 
     fn decode(mut rest: &[u8]) -> Option<Self> {
-        let mut name = || {
-            let length = usize::from(*rest.split_off_first()?);
-            ShortString::try_new(std::str::from_utf8(rest.split_off(..length)?).ok()?).ok()
-        };
+        let mut name =
+            || ShortString::try_new(std::str::from_utf8(short_text(&mut rest)?).ok()?).ok();
         let (exchange, routing_key) = (name()?, name()?);
         Some(Self { exchange, routing_key, properties: parse_properties(rest).ok()?.1 })
     }

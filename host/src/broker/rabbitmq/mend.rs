@@ -7,29 +7,18 @@
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
+use super::frame::{self, DELIVER, Kind, short_text};
+
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-const METHOD: u8 = 1;
-const HEADER: u8 = 2;
-const BODY: u8 = 3;
-const HEARTBEAT: u8 = 8;
-/// A frame's type, channel and size.
-const FRAME_HEAD: usize = 7;
-/// The class and method of `basic.deliver`.
-const DELIVER: [u8; 4] = [0, 60, 0, 60];
 /// The tables and arrays that lapin reads inside one another, besides the headers' own table.
 const MAX_DEPTH: usize = lapin::types::MAX_FIELD_NESTING - 1;
 
 /// Moves the whole frames at the start of `input` to `out`, and says how many bytes they took.
 pub fn frames(input: &[u8], out: &mut Vec<u8>) -> usize {
     let mut rest = input;
-    while let Some(&[kind, _, _, a, b, c, d]) = rest.first_chunk::<FRAME_HEAD>() {
-        let size = FRAME_HEAD + u32::from_be_bytes([a, b, c, d]) as usize + 1;
-        // What is not AMQP goes on as it is, for lapin to report.
-        let is_amqp = matches!(kind, METHOD | HEADER | BODY | HEARTBEAT);
-        let Some(frame) = rest.split_off(..if is_amqp { size } else { rest.len() }) else { break };
+    while let Some((kind, frame)) = frame::split_off(&mut rest) {
         let start = out.len();
-        let has_names =
-            kind == HEADER || (kind == METHOD && frame[FRAME_HEAD..].starts_with(&DELIVER));
+        let has_names = matches!(kind, Kind::Deliver | Kind::Header);
         if !has_names || (Mender { input: frame, out }).frame(kind).is_none() {
             out.truncate(start);
             out.extend_from_slice(frame);
@@ -68,9 +57,9 @@ impl<'a> Mender<'a> {
         Some(())
     }
 
-    fn frame(&mut self, kind: u8) -> Option<()> {
+    fn frame(&mut self, kind: Kind) -> Option<()> {
         self.copy(3)?;
-        self.sized(if kind == HEADER { Self::properties } else { Self::deliver })?;
+        self.sized(if kind == Kind::Header { Self::properties } else { Self::deliver })?;
         self.copy(1).map(drop)
     }
 
@@ -97,8 +86,7 @@ impl<'a> Mender<'a> {
     }
 
     fn name(&mut self) -> Option<()> {
-        let length = usize::from(*self.input.split_off_first()?);
-        let name = self.input.split_off(..length)?;
+        let name = short_text(&mut self.input)?;
         let escaped;
         let name = if std::str::from_utf8(name).is_ok_and(|name| !name.contains('\0')) {
             name

@@ -7,14 +7,17 @@
 mod browse;
 mod connect;
 mod convert;
+mod frame;
 mod holdings;
 mod member;
 mod mend;
 mod owner;
 mod publish;
 mod read;
+mod rest;
 mod seat;
 mod share;
+mod siphon;
 mod size;
 mod socket;
 mod sweep;

@@ -1,4 +1,4 @@
-//! Gives lapin a socket whose incoming frames have been mended.
+//! Gives lapin a socket whose incoming frames have been mended, and perhaps siphoned.
 
 use std::io;
 use std::net::SocketAddr;
@@ -16,6 +16,8 @@ use lapin::uri::AMQPUri;
 use lapin::{AsyncTcpStream, Connection, ConnectionProperties};
 
 use super::mend;
+use super::rest::{Transport, rest};
+use super::siphon::Siphon;
 
 const READ_SIZE: usize = 64 << 10;
 
@@ -23,9 +25,10 @@ pub async fn connect(
     node: &AMQPUri,
     tls: &OwnedTLSConfig,
     properties: ConnectionProperties,
+    siphon: Option<Siphon>,
 ) -> lapin::Result<Connection> {
     let stream = node.connect_with_config_async(tls.as_ref(), &Runtime::tokio_current()).await?;
-    let socket = Socket { stream, raw: Vec::new(), filled: 0, mended: Vec::new(), given: 0 };
+    let socket = Socket { stream, inflow: Inflow::new(siphon) };
     // With recovery off, lapin asks for a socket once.
     let socket = std::sync::Mutex::new(Some(socket));
     let hand_over = async move |_, _| {
@@ -37,13 +40,8 @@ pub async fn connect(
 }
 
 struct Socket {
-    stream: AsyncTcpStream<<Tokio as Reactor>::TcpStream>,
-    /// Up to `filled`, the start of a frame.
-    raw: Vec<u8>,
-    filled: usize,
-    /// From `given` on, whole frames that lapin has yet to read.
-    mended: Vec<u8>,
-    given: usize,
+    stream: Transport,
+    inflow: Inflow,
 }
 
 impl AsyncRead for Socket {
@@ -52,20 +50,59 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, raw, filled, mended, given } = self.get_mut();
-        while *given == mended.len() {
+        let Self { stream, inflow } = self.get_mut();
+        let read = inflow.poll_read(|raw| Pin::new(&mut *stream).poll_read(cx, raw), buffer);
+        if let (Poll::Pending, Some(siphon)) = (&read, &mut inflow.siphon) {
+            // lapin reads on a thread that serves this connection alone.
+            rest(stream, siphon.rest())?;
+        }
+        read
+    }
+}
+
+/// What has been read and not yet passed on.
+#[derive(Default)]
+pub struct Inflow {
+    siphon: Option<Siphon>,
+    /// Up to `filled`, the start of a frame.
+    raw: Vec<u8>,
+    filled: usize,
+    /// Frames on their way to the siphon.
+    mended: Vec<u8>,
+    /// From `given` on, whole frames that lapin has yet to read.
+    ready: Vec<u8>,
+    given: usize,
+}
+
+impl Inflow {
+    pub fn new(siphon: Option<Siphon>) -> Self {
+        Self { siphon, ..Self::default() }
+    }
+
+    pub fn poll_read(
+        &mut self,
+        mut read: impl FnMut(&mut [u8]) -> Poll<io::Result<usize>>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        let Self { siphon, raw, filled, mended, ready, given } = self;
+        while *given == ready.len() {
             raw.resize(raw.len().max(*filled + READ_SIZE), 0);
-            match ready!(Pin::new(&mut *stream).poll_read(cx, &mut raw[*filled..]))? {
+            match ready!(read(&mut raw[*filled..]))? {
                 0 => return Poll::Ready(Ok(0)),
-                read => *filled += read,
+                count => *filled += count,
             }
             mended.clear();
-            *given = 0;
             let taken = mend::frames(&raw[..*filled], mended);
             raw.copy_within(taken..*filled, 0);
             *filled -= taken;
+            ready.clear();
+            *given = 0;
+            match siphon {
+                Some(siphon) => siphon.draw(mended, ready),
+                None => std::mem::swap(mended, ready),
+            }
         }
-        let count = io::Read::read(&mut &mended[*given..], buffer)?;
+        let count = io::Read::read(&mut &ready[*given..], buffer)?;
         *given += count;
         Poll::Ready(Ok(count))
     }

@@ -12,12 +12,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
-use futures_util::{FutureExt, StreamExt};
-use lapin::message::Delivery;
+use anyhow::{Result, anyhow, bail};
+use futures_util::StreamExt;
 use lapin::options::BasicAckOptions;
-use lapin::protocol::AMQPHardError::FRAMEERROR;
-use lapin::{Channel, Consumer, ErrorKind};
+use lapin::{Channel, Consumer};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tracing::warn;
@@ -25,12 +23,16 @@ use tracing::warn;
 use super::connect::{Line, PATIENCE, patiently};
 use super::convert::Unpacker;
 use super::member::{Host, Unservable};
+use super::siphon::{Arrival, Arrivals, Siphon};
 use super::topology::{SINGLE, count, look};
 use crate::broker::Intake;
 use crate::ledger::Lease;
 use crate::model::{Ordering, Partition};
 
 const BATCH: usize = 256;
+/// A busy socket is left to fill for this long for each message of the prefetch, which is far less
+/// than RabbitMQ needs to send one.
+const REST_PER_PREFETCH: Duration = Duration::from_nanos(500);
 /// How often a quiet or occupied queue is looked at.
 const POLL: Duration = Duration::from_millis(100);
 /// An earlier owner's subscription outlasts its ledger only by moments.
@@ -70,9 +72,8 @@ impl Tap {
     ) -> Self {
         let (valve, watched) = watch::channel(Valve::default());
         let reader = Reader {
-            unpacker: Unpacker::new(partition, host.site.rabbit.key),
             host: Arc::clone(host),
-            queue: partition.source.clone(),
+            partition: Arc::clone(partition),
             lease,
             valve: watched,
             next: first,
@@ -118,12 +119,19 @@ impl Tap {
     }
 }
 
+/// The consumer yields only the subscription's end, since its deliveries are siphoned off.
+struct Subscription {
+    line: Line,
+    channel: Channel,
+    consumer: Consumer,
+    arrivals: Arrivals,
+}
+
 struct Reader {
     host: Arc<Host>,
-    queue: String,
+    partition: Arc<Partition>,
     lease: Lease,
     valve: watch::Receiver<Valve>,
-    unpacker: Unpacker,
     /// The offset of the next message that goes to the engine.
     next: u64,
     elected_by: Instant,
@@ -141,8 +149,10 @@ impl Reader {
                 subscribed = self.subscribe() => subscribed.map_err(|error| self.explain(error))?,
                 _ = valve.wait_for(|valve| valve.closing) => return Ok(()),
             };
-            let Some((mut line, channel, consumer)) = subscribed else { continue };
-            let result = self.read(&channel, consumer).await;
+            let Some(Subscription { mut line, channel, consumer, arrivals }) = subscribed else {
+                continue;
+            };
+            let result = self.read(&channel, consumer, arrivals).await;
             // The broker handles a channel's close after its acknowledgements.
             _ = patiently(channel.close(200, "OK".into())).await;
             line.close().await;
@@ -153,10 +163,17 @@ impl Reader {
     }
 
     /// Waits until no other consumer holds messages, which later ones would overtake.
-    async fn subscribe(&self) -> Result<Option<(Line, Channel, Consumer)>> {
-        let (site, queue) = (&self.host.site, &self.queue);
+    async fn subscribe(&self) -> Result<Option<Subscription>> {
+        let (site, queue) = (&self.host.site, &self.partition.source);
         let ordered = site.config.source.ordering != Ordering::None;
-        let mut line = site.dialer.dial(queue).await?;
+        let prefetch = u16::try_from(site.prefetch())?;
+        let rest = REST_PER_PREFETCH * u32::from(prefetch);
+        let fit = || {
+            let unpacker = Unpacker::new(&self.partition, site.rabbit.key);
+            let (siphon, arrivals) = Siphon::new(unpacker, self.next, rest);
+            (Some(siphon), arrivals)
+        };
+        let (mut line, arrivals) = site.dialer.dial_with(queue, fit).await?;
         let channel = patiently(line.channel()).await?;
         if ordered {
             self.await_vacancy(&channel).await?;
@@ -164,14 +181,13 @@ impl Reader {
         if !self.valve.borrow().may_subscribe() {
             return Ok(None);
         }
-        let prefetch = u16::try_from(site.prefetch())?;
         let consumer = patiently(line.subscribe(&channel, queue, Some(prefetch))).await?;
         // Only now is a count sure to be real, since it must include this subscription.
         if ordered && patiently(subscribers(&channel, queue)).await? > 1 {
             line.close().await;
             return Ok(None);
         }
-        Ok(Some((line, channel, consumer)))
+        Ok(Some(Subscription { line, channel, consumer, arrivals }))
     }
 
     /// A quorum queue goes on counting a consumer whose node has died, unless it has a single
@@ -179,7 +195,7 @@ impl Reader {
     /// the node returns, the dead consumer is sent a prefetch of messages, and later ones overtake
     /// them before they are taken back again.
     async fn await_vacancy(&self, channel: &Channel) -> Result<()> {
-        let queue = &self.queue;
+        let queue = &self.partition.source;
         let mut complain_at = Instant::now() + OCCUPIED;
         loop {
             let counts = patiently(count(channel, queue)).await?;
@@ -200,12 +216,17 @@ impl Reader {
     }
 
     /// Serves one subscription. Says whether another may follow.
-    async fn read(&mut self, channel: &Channel, mut consumer: Consumer) -> Result<bool> {
+    async fn read(
+        &mut self,
+        channel: &Channel,
+        mut consumer: Consumer,
+        mut arrivals: Arrivals,
+    ) -> Result<bool> {
         // The channel has one consumer, so its tags count the deliveries from 1.
         let first = self.next;
         let mut acknowledged = first;
-        let returned_earlier = self.host.site.prefetch() as u64;
-        let mut waiting = VecDeque::<Delivery>::new();
+        let returned_earlier = first + self.host.site.prefetch() as u64;
+        let mut waiting = VecDeque::<Arrival>::new();
         let mut poll = tokio::time::interval(POLL);
         poll.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         // Polls in a row that found the queue empty. One could miss deliveries in flight.
@@ -218,8 +239,8 @@ impl Reader {
                 let all = BasicAckOptions { multiple: true };
                 patiently(channel.basic_ack(acknowledged - first, all)).await?;
             }
-            let due = |delivery: &Delivery| {
-                valve.open || (delivery.redelivered && delivery.delivery_tag <= returned_earlier)
+            let due = |next: &Arrival| {
+                valve.open || (next.redelivered && next.message.offset() < returned_earlier)
             };
             let forward = waiting.front().is_some_and(due);
             let idle = !valve.open && !forward && acknowledged == self.next;
@@ -231,16 +252,19 @@ impl Reader {
                 changed = self.valve.changed() => if changed.is_err() {
                     return Ok(false);
                 },
+                end = consumer.next() => {
+                    end.transpose()?;
+                    bail!("RabbitMQ cancelled the subscription");
+                }
                 permit = intake.reserve(), if forward => {
                     let Ok(permit) = permit else { return Ok(false) };
                     permit.send(self.batch(&mut waiting, due));
                 }
-                mut delivery = consumer.next() => {
+                Some(arrived) = arrivals.recv() => {
                     (empty, busy) = (0, true);
-                    loop {
-                        waiting.push_back(delivery.context("RabbitMQ cancelled the subscription")??);
-                        let Some(next) = consumer.next().now_or_never() else { break };
-                        delivery = next;
+                    waiting.extend(arrived.map_err(unreadable)?);
+                    while let Ok(arrived) = arrivals.try_recv() {
+                        waiting.extend(arrived.map_err(unreadable)?);
                     }
                 }
                 _ = poll.tick(), if empty < 2 && waiting.is_empty() => {
@@ -248,7 +272,7 @@ impl Reader {
                         continue;
                     }
                     // A quorum queue that is too busy to count says zero, for consumers too.
-                    let counts = patiently(look(channel, &self.queue)).await?;
+                    let counts = patiently(look(channel, &self.partition.source)).await?;
                     let is_empty = counts.message_count() == 0 && counts.consumer_count() > 0;
                     empty = if is_empty { empty + 1 } else { 0 };
                     if empty == 2 {
@@ -259,39 +283,28 @@ impl Reader {
         }
     }
 
-    fn batch(
-        &mut self,
-        waiting: &mut VecDeque<Delivery>,
-        due: impl Fn(&Delivery) -> bool,
-    ) -> Intake {
+    fn batch(&mut self, waiting: &mut VecDeque<Arrival>, due: impl Fn(&Arrival) -> bool) -> Intake {
         let redelivered = waiting.front().is_some_and(|first| first.redelivered);
         let mut messages = Vec::with_capacity(waiting.len().min(BATCH));
         while messages.len() < BATCH
-            && let Some(delivery) =
+            && let Some(Arrival { message, .. }) =
                 waiting.pop_front_if(|next| next.redelivered == redelivered && due(next))
         {
-            messages.push(self.unpacker.message(&delivery, self.next));
+            messages.push(message);
             self.next += 1;
         }
         Intake::Messages { lease: self.lease, messages, redelivered }
     }
 
     fn explain(&self, error: anyhow::Error) -> anyhow::Error {
-        let queue = &self.queue;
-        let unreadable = match error.downcast_ref::<lapin::Error>().map(lapin::Error::kind) {
-            Some(ErrorKind::ParsingError(_)) => true,
-            Some(ErrorKind::ProtocolError(error)) => error.get_id() == FRAMEERROR.get_id(),
-            _ => false,
-        };
-        if !unreadable {
-            return error.context(format!("cannot read {queue}"));
-        }
-        Unservable(format!(
-            "a message in {queue} has headers that cannot be read ({error}): stop the hosts and \
-             move it out of the queue"
-        ))
-        .into()
+        error.context(format!("cannot read {}", self.partition.source))
     }
+}
+
+fn unreadable(error: anyhow::Error) -> Unservable {
+    Unservable(format!(
+        "a message is damaged ({error}): stop the hosts and move it out of the queue"
+    ))
 }
 
 /// The consumers of a queue that has at least one. A busy quorum queue says none.

@@ -5,7 +5,7 @@ use lapin::message::Delivery;
 use lapin::protocol::basic::{gen_properties, parse_properties};
 use lapin::types::{AMQPValue, FieldTable};
 
-use crate::broker::rabbitmq::convert::{Unpacker, as_first_published, copy};
+use crate::broker::rabbitmq::convert::{Content, Unpacker, as_first_published, copy};
 use crate::broker::rabbitmq::mend;
 use crate::config::AmqpKey;
 use crate::model::{Message, Partition};
@@ -24,7 +24,7 @@ fn table<const N: usize>(fields: [(&str, AMQPValue); N]) -> FieldTable {
 fn received(properties: BasicProperties, key: Option<AmqpKey>) -> Message {
     let mut delivery = Delivery::mock(1, "shop".into(), "eu.paid".into(), false, b"body".into());
     delivery.properties = properties;
-    Unpacker::new(&Partition::new("orders", 0), key).message(&delivery, 7)
+    Unpacker::new(&Partition::new("orders", 0), key).message(Content::of(&delivery), 7)
 }
 
 #[test]
@@ -64,7 +64,8 @@ fn a_dead_letter_has_the_key_that_it_had_in_its_source() {
         let mut letter = Delivery::mock(1, "".into(), "dead".into(), false, Vec::new());
         letter.properties = BasicProperties::default().with_headers(headers);
         as_first_published(&mut letter);
-        let message = Unpacker::new(&Partition::new("dead", 0), Some(key)).message(&letter, 0);
+        let message =
+            Unpacker::new(&Partition::new("dead", 0), Some(key)).message(Content::of(&letter), 0);
         String::from_utf8(message.key().unwrap().to_vec()).unwrap()
     };
     let death = |key| {

@@ -1,4 +1,5 @@
 mod copies;
+mod frames;
 mod ledger;
 mod live;
 
