@@ -1,7 +1,7 @@
 //! Runs the handler's calls, and turns a panic or a hang into an error.
 //!
 //! While calls finish at once, one task runs a whole batch. When a call waits or takes a while,
-//! each gets a task, which tokio spreads over its threads.
+//! each gets a task, which tokio spreads over its threads. Tasks are kept for later calls.
 
 #[cfg(test)]
 mod tests;
@@ -9,7 +9,7 @@ mod tests;
 use std::any::Any;
 use std::collections::VecDeque;
 use std::panic::AssertUnwindSafe;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::Poll;
 use std::time::{Duration, Instant};
@@ -19,6 +19,7 @@ use futures_util::FutureExt;
 use slab::Slab;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
+use tokio::time::Sleep;
 
 use crate::engine::{Call, CallId};
 use crate::handler::Handler;
@@ -51,8 +52,11 @@ struct State {
     /// A call that the watchdog has given up on has no id.
     running: Slab<(Option<CallId>, Instant)>,
     outcomes: Vec<Outcome>,
-    /// Tasks that have been spawned and have yet to take a call.
+    /// Tasks that have been spawned or woken, and have yet to take a call.
     starting: usize,
+    /// Wakes each task that has no call. The latest is last.
+    idle: Vec<Arc<Notify>>,
+    closed: bool,
     quick: bool,
     latency: Latency,
 }
@@ -102,7 +106,10 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.0.lock().queue.clear();
+        let mut state = self.0.lock();
+        state.closed = true;
+        state.queue.clear();
+        state.idle.drain(..).for_each(|task| task.notify_one());
     }
 }
 
@@ -111,13 +118,16 @@ impl Shared {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Spawns the tasks that the queue needs.
+    /// Wakes or spawns the tasks that the queue needs.
     fn staff(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
         let wanted = if state.quick { state.queue.len().min(1) } else { state.queue.len() };
         let missing = wanted.saturating_sub(state.starting);
         state.starting += missing;
+        let woken = missing.min(state.idle.len());
+        let kept = state.idle.len() - woken;
+        state.idle.drain(kept..).for_each(|task| task.notify_one());
         drop(state);
-        (0..missing).for_each(|_| (self.spawn)(Arc::clone(self)));
+        (woken..missing).for_each(|_| (self.spawn)(Arc::clone(self)));
     }
 
     /// A task is about to stop serving the queue: reports what is done, and hands on the rest.
@@ -149,10 +159,35 @@ impl State {
 }
 
 async fn work(pool: Arc<Shared>, handler: Arc<impl Handler>) {
+    let (wake, mut timer) = (Arc::new(Notify::new()), pin!(tokio::time::sleep(pool.timeout)));
+    loop {
+        serve(&pool, &*handler, timer.as_mut()).await;
+        {
+            let mut state = pool.lock();
+            if state.closed {
+                return;
+            }
+            state.idle.push(Arc::clone(&wake));
+        }
+        wake.notified().await;
+    }
+}
+
+/// Ends at `deadline`. Moving a timer takes a lock, so it is moved only when it has run out.
+async fn reach(mut timer: Pin<&mut Sleep>, deadline: Instant) {
+    timer.as_mut().await;
+    if timer.deadline() < deadline.into() {
+        timer.as_mut().reset(deadline.into());
+        timer.await;
+    }
+}
+
+/// Takes calls for as long as they are quick.
+async fn serve(pool: &Arc<Shared>, handler: &impl Handler, mut timer: Pin<&mut Sleep>) {
     let mut started = Instant::now();
     let mut next = {
         let mut state = pool.lock();
-        state.starting -= 1;
+        state.starting = state.starting.saturating_sub(1);
         state.begin(started)
     };
     while let Some((place, message)) = next {
@@ -165,8 +200,11 @@ async fn work(pool: Arc<Shared>, handler: Arc<impl Handler>) {
             Poll::Ready(result) => (result, false),
             Poll::Pending => {
                 pool.step_aside(pool.lock());
-                let answer = tokio::time::timeout_at((started + pool.timeout).into(), call).await;
-                (answer.unwrap_or_else(|_| Err(pool.timed_out())), true)
+                tokio::select! {
+                    biased;
+                    answer = call => (answer, true),
+                    () = reach(timer.as_mut(), started + pool.timeout) => (Err(pool.timed_out()), true),
+                }
             }
         };
 
