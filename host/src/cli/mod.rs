@@ -14,12 +14,13 @@ mod policy;
 mod progress;
 mod run;
 mod status;
+mod tips;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use crate::broker;
@@ -98,7 +99,7 @@ pub struct Usage(pub String);
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| tips::add(error, &Cli::command()).exit());
     // The demo tells its own story.
     let quiet = matches!(cli.command, Command::Demo(_));
     cli.logs.install(if quiet { LevelFilter::ERROR } else { LevelFilter::INFO });

@@ -42,8 +42,13 @@ impl Document {
         match File::open(path).and_then(|f| f.take(MAX_BYTES as u64 + 1).read_to_end(&mut text)) {
             Ok(_) => Self::new(name, path.parent().unwrap_or(Path::new("")), &text),
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                Err(ConfigError::new(&name, "no such config file")
-                    .hint("name one with --config; `retake demo` writes one to start from"))
+                // As when a command is typed in a policy's folder.
+                let above = Path::new("..").join(path);
+                Err(ConfigError::new(&name, "no such config file").hint(if above.is_file() {
+                    format!("the folder above has one: --config {}", above.display())
+                } else {
+                    "name one with --config; `retake demo` writes one to start from".to_owned()
+                }))
             }
             Err(error) => Err(ConfigError::new(&name, format!("cannot read the config: {error}"))),
         }

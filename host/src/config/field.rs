@@ -99,6 +99,11 @@ impl<'a> Field<'a> {
         let error = field.mistake(open, format!("unknown field `{}`", field.path.escape_debug()));
         Err(error.hint(match meant {
             Some(meant) => format!("did you mean `{meant}`?"),
+            None if self.path == "policy" => format!(
+                "a policy's own settings go under [policy.settings], and rules under \
+                 [[policy.settings.rules]]; the fields here are {}",
+                known.join(", ")
+            ),
             None => format!("the fields here are {}", known.join(", ")),
         }))
     }

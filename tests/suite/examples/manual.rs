@@ -82,8 +82,10 @@ fn the_readmes_demo_policy_and_config_work() {
     let (readme, rig) = (read("README.md"), Rig::new(Kind::Local));
     // Its other command runs this test.
     let demo = block(&readme, "sh").lines().next().unwrap();
-    let demo = demo.replace("cargo run --release --", "retake");
-    assert!(run(&rig, &demo).contains("Now try it yourself"));
+    // As cargo starts it: by its path, which the shell does not search.
+    let demo = demo.replace("cargo run --release --", "PATH=/usr/bin $0/retake");
+    let printed = run(&rig, &demo);
+    assert!(printed.contains("Now try it yourself") && printed.contains("export PATH="));
 
     // The tutorial builds this one.
     rig.retake("policy new payments").ok();

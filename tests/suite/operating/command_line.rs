@@ -42,6 +42,11 @@ fn bad_usage_exits_with_2_and_a_failure_with_1_and_neither_changes_anything() {
     let rig = with_a_dead_letter();
     for (arguments, code, cause) in [
         ("run -c absent.toml", 2, "absent.toml: no such config file"),
+        ("run retake.toml", 2, "name the config with `-c FILE`"),
+        ("redrive --all", 2, "did you mean `retake dlq redrive`?"),
+        ("dlq status", 2, "did you mean `retake status`?"),
+        ("init", 2, "`retake demo` writes a config"),
+        ("policy new payments", 0, "or in the [policy] that it has"),
         ("dlq redrive --yes", 2, "ids, filters or --all"),
         ("dlq discard x --all --yes", 2, "do not combine"),
         ("dlq discard --error= --yes", 2, "a value is required"),
@@ -51,6 +56,8 @@ fn bad_usage_exits_with_2_and_a_failure_with_1_and_neither_changes_anything() {
         ("eject --yes", 2, "--to"),
         ("dlq show nothing/0/0", 1, "not in the ledger"),
         ("dlq discard nothing/0/0 --yes", 1, "not an open dead letter"),
+        ("dlq redrive A --yes", 1, "to name a key, use --key"),
+        ("dlq redrive --key B --yes", 0, "nothing to redrive: no open dead letter matches"),
         ("pause --source other", 1, "other is not a source"),
         ("dlq discard --all --dry-run", 0, "1 dead letter to discard, with 1 message parked"),
         ("purge --key A --dry-run", 0, "1 dead, 0 waiting, 1 parked"),
@@ -89,6 +96,25 @@ fn check_finds_each_kind_of_mistake_and_creates_nothing() {
     rig.configure("policy.settings.max_atempts = 3");
     let exit = rig.retake("check --offline");
     assert!(exit.code == Some(2) && exit.stderr.contains("| max_atempts = 3"), "{exit:?}");
+}
+
+#[test]
+fn a_setting_directly_under_policy_is_shown_its_place() {
+    let rig = Rig::new(Kind::Local);
+    rig.configure("policy.max_attempts = 3");
+    let exit = rig.retake("check --offline");
+    assert!(exit.code == Some(2) && exit.stderr.contains("under [policy.settings]"), "{exit:?}");
+}
+
+#[test]
+fn a_config_in_the_folder_above_is_named_and_not_used() {
+    let rig = Rig::new(Kind::Local);
+    let below = rig.dir().join("payments");
+    fs::create_dir(&below).unwrap();
+    let mut command = rig.command("status -c retake.toml");
+    command.current_dir(below);
+    let exit = rig.spawn(command).exit();
+    assert!(exit.code == Some(2) && exit.stderr.contains("--config ../retake.toml"), "{exit:?}");
 }
 
 #[test]

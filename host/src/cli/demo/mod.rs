@@ -57,6 +57,9 @@ impl Demo {
 
         let mut out = stdout();
         writeln!(out, "\nNow try it yourself, and edit retake.toml while it runs:\n")?;
+        if let Some(folder) = folder_off_the_path() {
+            writeln!(out, "  export PATH={}:\"$PATH\"", shell_word(&folder))?;
+        }
         writeln!(out, "  cd {}", shell_word(&dir))?;
         writeln!(out, "  retake demo --serve &    # the same HTTP service")?;
         writeln!(out, "  retake run &")?;
@@ -65,6 +68,14 @@ impl Demo {
         writeln!(out, "  retake dlq list")?;
         Ok(out.flush()?)
     }
+}
+
+/// This binary's folder, if a shell would not find it there, as after `cargo run`.
+fn folder_off_the_path() -> Option<PathBuf> {
+    let called = std::path::absolute(std::env::args_os().next()?).ok()?;
+    let folder = called.parent().filter(|_| called.is_file())?;
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).all(|listed| listed != folder).then(|| folder.to_owned())
 }
 
 fn shell_word(path: &Path) -> String {

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use clap::Args;
 use tokio::sync::watch;
@@ -87,6 +87,14 @@ fn selection(ids: Vec<String>, all: bool, filter: Filter) -> Result<Selection> {
     }
 }
 
+/// A key is easily typed where an id belongs.
+fn with_id_hint(error: anyhow::Error) -> anyhow::Error {
+    if !error.to_string().ends_with("is not an open dead letter") {
+        return error;
+    }
+    anyhow!("{error}\n hint: `retake dlq list` shows the ids; to name a key, use --key")
+}
+
 impl Change {
     pub async fn discard(self, triage: Triage) -> Result<()> {
         self.run(triage, Verb::Discard, false).await
@@ -95,12 +103,17 @@ impl Change {
     async fn run(self, triage: Triage, verb: Verb, keep_going: bool) -> Result<()> {
         let Self { ids, all, force, rate, wait, timeout, confirm, json, filters } = self;
         let name = verb.name();
-        let plan = triage.plan(verb, &selection(ids, all, filters.into_filter()?)?, force).await?;
+        let selection = selection(ids, all, filters.into_filter()?)?;
+        let plan = triage.plan(verb, &selection, force).await.map_err(with_id_hint)?;
         let refusals = plan.refusals();
         ensure!(plan.letters > 0 || refusals.is_empty(), "{}", refusals.join("\n"));
+        if plan.letters == 0 && !json {
+            note(format_args!("nothing to {name}: no open dead letter matches"));
+            return Ok(());
+        }
 
         let mut out = stdout();
-        if !json && plan.letters > 0 {
+        if !json {
             print_groups(&mut out, &plan.causes)?;
             out.flush()?;
         }

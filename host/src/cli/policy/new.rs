@@ -50,7 +50,7 @@ pub fn run(Args { dir }: &Args) -> Result<()> {
     note(format_args!(
         "made {shown}. Edit {shown}/src/lib.rs, and then:\n\n  \
          (cd {shown} && cargo test)\n  retake policy build {shown}\n\n\
-         To run it, put this in retake.toml:\n\n  \
+         To run it, put this in retake.toml, or in the [policy] that it has:\n\n  \
          [policy]\n  module = \"{shown}/{name}.wasm\"\n  cases = \"{shown}/cases.jsonl\""
     ));
     Ok(())
