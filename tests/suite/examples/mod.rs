@@ -65,6 +65,9 @@ fn the_library_consumer_charges_and_dead_letters(kind: Kind) {
 
 fn the_python_handler_charges_once(kind: Kind) {
     let rig = Rig::new(kind);
+    for config in ["retake", "kafka"] {
+        check(&rig, &read(&format!("examples/http-handler/{config}.toml")));
+    }
     let mut command = Command::new("python3");
     command.arg(repository("examples/http-handler/handler.py")).current_dir(rig.dir());
     command.args(["--port", "0"]);
