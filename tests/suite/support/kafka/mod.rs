@@ -144,7 +144,11 @@ impl Kafka {
 
     /// A group's offset for each partition of the source, or 0.
     pub fn committed(&self, group: &str) -> Vec<i64> {
-        let (consumer, all) = (self.consumer(group), self.all(&self.topic, Offset::Invalid));
+        // An offset that a stopped host has left pending must not keep the test waiting.
+        let mut config = client(&self.address);
+        config.set("group.id", group).set("isolation.level", "read_uncommitted");
+        let (consumer, all) =
+            (config.create::<BaseConsumer>().unwrap(), self.all(&self.topic, Offset::Invalid));
         let found = patiently(|| consumer.committed_offsets(all.clone(), REQUEST));
         found.elements().iter().map(|each| each.offset().to_raw().unwrap().max(0)).collect()
     }
