@@ -79,6 +79,10 @@ fn read(path: &str) -> Result<Vec<u8>> {
         let names: Vec<_> = SHIPPED.iter().map(|(name, _)| *name).collect();
         bail!("no policy is named `{path}`; give a module's path or one of: {}", names.join(", "));
     }
+    ensure!(
+        Path::new(path).exists(),
+        "cannot read {path}: no such file; `retake policy build` makes one"
+    );
     // Opening a pipe would block for good.
     ensure!(
         fs::metadata(path).map_err(unreadable)?.is_file(),

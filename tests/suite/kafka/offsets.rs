@@ -126,10 +126,7 @@ fn a_new_partition_gets_a_ledger_and_older_letters_need_force() {
 
 /// The answer to a commit of partition 0, plain or in a transaction, ends with the topic's name,
 /// the partition, an error code and three empty tag lists.
-#[test]
-#[ignore = "needs Kafka"]
-fn commits_refused_for_a_rebalance_are_made_again() {
-    const REBALANCE_IN_PROGRESS: u8 = 27;
+fn refuse_commits(code: u8, story: impl FnOnce(&Rig<Kafka>, &AtomicUsize)) {
     let (mut node, left) = (Node::new(), Arc::new(AtomicUsize::new(0)));
     let (mut proxy, refusals) = (None, Arc::clone(&left));
     let refuse = move |answer: &mut [u8]| {
@@ -138,7 +135,7 @@ fn commits_refused_for_a_rebalance_are_made_again() {
         if topic.starts_with(b"orders-")
             && refusals.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok()
         {
-            answer[answer.len() - 4] = REBALANCE_IN_PROGRESS;
+            answer[answer.len() - 4] = code;
         }
     };
     node.listen("PLAINTEXT", |port| proxy.insert(Proxy::tampering(port, refuse)).port);
@@ -146,16 +143,43 @@ fn commits_refused_for_a_rebalance_are_made_again() {
     let rig = Rig::on(Box::new(Kafka::at(&node.address(), 1, 1)));
     rig.configure(&format!("source.brokers = '127.0.0.1:{}'", proxy.as_ref().unwrap().port));
     rig.service.fail("A1", 400);
-    let mut host = rig.start();
-    host.wait_for_log("took over");
-    for (words, held) in [("A1 A2 B1", "A1:dead A2:parked"), ("B2", "A1:dead A2:parked")] {
-        left.store(3, SeqCst);
-        rig.produce(words);
-        wait_until(|| left.load(SeqCst) == 0);
-        rig.settle(held);
-    }
-    host.stop();
-    assert!(rig.service.story("B").ends_with("B1 B2") && !rig.service.story("A").contains("A2"));
+    story(&rig, &left);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn commits_refused_for_a_rebalance_are_made_again() {
+    const REBALANCE_IN_PROGRESS: u8 = 27;
+    refuse_commits(REBALANCE_IN_PROGRESS, |rig, left| {
+        let mut host = rig.start();
+        host.wait_for_log("took over");
+        for words in ["A1 A2 B1", "B2"] {
+            left.store(3, SeqCst);
+            rig.produce(words);
+            wait_until(|| left.load(SeqCst) == 0);
+            rig.settle("A1:dead A2:parked");
+        }
+        host.stop();
+        assert!(
+            rig.service.story("B").ends_with("B1 B2") && !rig.service.story("A").contains("A2")
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_host_that_the_group_does_not_know_gives_up_its_partitions_and_joins_again() {
+    const UNKNOWN_MEMBER_ID: u8 = 25;
+    refuse_commits(UNKNOWN_MEMBER_ID, |rig, left| {
+        let mut host = rig.start();
+        host.wait_for_log("took over");
+        left.store(1, SeqCst);
+        rig.produce("A1 A2");
+        host.wait_for_log("lost the partition");
+        host.wait_for_logs("took over", 2);
+        rig.settle("A1:dead A2:parked");
+        host.stop();
+    });
 }
 
 #[test]

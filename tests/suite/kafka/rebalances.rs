@@ -1,13 +1,14 @@
 //! A partition that goes away and comes back, under each way of assigning it.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use rdkafka::consumer::Consumer;
 
 use super::rig;
-use crate::support::kafka::Kafka;
+use crate::support::kafka::{Kafka, Node};
 use crate::support::load::{Progress, judge, traffic};
-use crate::support::{Call, Host, Msg, Reply, Rig, Site, msgs, wait_until};
+use crate::support::{Call, Host, Msg, Proxy, Reply, Rig, Site, msgs, wait_until};
 
 macro_rules! on_protocols {
     ($($test:ident),+ $(,)?) => {
@@ -150,4 +151,59 @@ fn one_host_reads_several_topics_each_with_its_own_ledger() {
     assert_eq!(rig.held(), "A1:dead A2:parked");
     assert!(["B1", "refund"].iter().all(|body| rig.service.attempts(body) == [1]));
     assert_eq!(refunds.committed(&rig.name), [1]);
+}
+
+/// A heartbeat's answer ends with the assigned partitions and three empty tag lists.
+#[test]
+#[ignore = "needs Kafka"]
+fn after_a_heartbeat_has_timed_out_a_host_joins_afresh_and_repeats_nothing() {
+    let (mut node, mut proxy, done) = (Node::new(), None, AtomicBool::new(false));
+    let delay = move |answer: &mut [u8]| {
+        // The answer's only topic id stands before them, and the assignment's marker before that.
+        if let [.., 2, 0, 0, 0, 0 | 1, 0, 0, 0] = *answer
+            && answer.len().checked_sub(26).is_some_and(|at| answer[at..at + 2] == [1, 2])
+            && !done.swap(true, SeqCst)
+        {
+            let wait = || std::thread::sleep(Duration::from_secs(3));
+            tokio::task::block_in_place(wait);
+        }
+    };
+    node.listen("PLAINTEXT", |port| proxy.insert(Proxy::tampering(port, delay)).port);
+    node.start();
+    let rig = Rig::on(Box::new(Kafka::at(&node.address(), 2, 1)));
+    rig.configure("source.properties.'group.protocol' = 'consumer'");
+    let mut first = rig.start();
+    // A slow handover puts the assignment in an ordinary heartbeat, which acknowledges nothing.
+    let slow = Duration::from_secs(4);
+    rig.service.answer(move |call| Reply {
+        delay: slow * u32::from(call.body.ends_with('1')),
+        ..200.into()
+    });
+    rig.produce("A1 B1");
+    wait_until(|| rig.service.inspect(<[_]>::len) == 2);
+    rig.configure(&format!("source.brokers = '127.0.0.1:{}'", proxy.as_ref().unwrap().port));
+    let mut second = rig.start();
+    first.wait_for_log("handed over");
+    second.wait_for_log("joining the group afresh");
+    rig.produce("A2 B2");
+    rig.service.wait_for("A", "A1 A2");
+    rig.service.wait_for("B", "B1 B2");
+    first.stop();
+    second.stop();
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_new_partition_is_read_before_any_client_would_refresh_its_metadata() {
+    let rig = rig(1);
+    rig.configure("source.properties.'group.protocol' = 'consumer'");
+    rig.configure("source.properties.'topic.metadata.refresh.interval.ms' = '1800000'");
+    rig.service.fail("A1 B1", 400);
+    rig.produce("A1");
+    let host = rig.start();
+    rig.settle("A1:dead");
+    rig.site.grow();
+    rig.produce("B1");
+    rig.settle("A1:dead B1:dead");
+    host.stop();
 }

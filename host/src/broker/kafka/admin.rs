@@ -4,16 +4,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use rdkafka::admin::{
     AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
 };
+use rdkafka::client::{Client, ClientContext};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::blocking;
-use super::client::{Clients, Reporter, TIMEOUT, create};
+use super::client::{Clients, Reporter, TIMEOUT, code_of, create};
 
 #[derive(Clone)]
 pub(super) struct Admin {
@@ -188,6 +189,17 @@ pub(super) fn offsets_in(
     partitions.iter().map(offset).collect()
 }
 
+/// Gives an error back, unless it is about a partition that the client may not have heard of yet.
+/// Left alone, librdkafka would not look for minutes.
+pub(super) fn refresh<C: ClientContext>(
+    client: &Client<C>,
+    topic: &str,
+    error: Error,
+) -> Result<()> {
+    ensure!(code_of(&error) == Some(Code::UnknownPartition), error);
+    Ok(client.fetch_metadata(Some(topic), TIMEOUT).map(drop)?)
+}
+
 /// The first (`Offset::Beginning`) or next (`Offset::End`) offset of each partition. A
 /// `read_committed` consumer's end is the start of the oldest open transaction.
 pub(super) fn bounds<C: ConsumerContext>(
@@ -196,7 +208,12 @@ pub(super) fn bounds<C: ConsumerContext>(
     partitions: &[u32],
     which: Offset,
 ) -> Result<Vec<u64>> {
-    let reply = consumer.offsets_for_times(list(topic, partitions, which), TIMEOUT)?;
-    let offsets = offsets_in(&reply, topic, partitions)?.into_iter().collect::<Option<_>>();
+    let ask = || {
+        let reply = consumer.offsets_for_times(list(topic, partitions, which), TIMEOUT)?;
+        offsets_in(&reply, topic, partitions)
+    };
+    let offsets =
+        ask().or_else(|error| refresh(consumer.client(), topic, error).and_then(|()| ask()));
+    let offsets = offsets?.into_iter().collect::<Option<_>>();
     offsets.with_context(|| format!("Kafka gave no offsets for {topic}"))
 }

@@ -30,10 +30,13 @@ impl Clients {
         format!("retake.{}.", self.group)
     }
 
+    pub fn is_classic(&self) -> bool {
+        let protocol = self.config.properties.get("group.protocol");
+        protocol.is_none_or(|protocol| protocol.expose().eq_ignore_ascii_case("classic"))
+    }
+
     /// A member of the group.
     pub fn member(&self, drain_timeout: Duration) -> ClientConfig {
-        let protocol = self.config.properties.get("group.protocol");
-        let classic = protocol.is_none_or(|protocol| protocol.expose() == "classic");
         let defaults = [
             ("group.protocol", "classic"),
             ("partition.assignment.strategy", "cooperative-sticky"),
@@ -42,7 +45,7 @@ impl Clients {
         ];
         let mut config = self.reader();
         for (name, value) in defaults {
-            if classic && config.get(name).is_none() {
+            if self.is_classic() && config.get(name).is_none() {
                 config.set(name, value);
             }
         }
@@ -143,6 +146,13 @@ where
         }
         other => anyhow!("the Kafka properties do not work together: {other}"),
     })
+}
+
+pub(super) fn code_of(error: &anyhow::Error) -> Option<Code> {
+    match error.downcast_ref()? {
+        KafkaError::Transaction(error) => Some(error.code()),
+        other => other.rdkafka_error_code(),
+    }
 }
 
 /// Whether only an operator can cure an error.

@@ -1,9 +1,11 @@
 //! Which partitions this host owns, as the rebalance callbacks say and every thread needs to know.
 
+use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
+use rdkafka::bindings::{rd_kafka_mem_free, rd_kafka_memberid};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance, RebalanceProtocol};
 use rdkafka::error::KafkaError;
@@ -17,12 +19,17 @@ use crate::broker::Event;
 use crate::ledger::Lease;
 use crate::model::Partition;
 
+/// How long after a timeout, with none since, the group is taken to be in working order again.
+const CALM: Duration = Duration::from_secs(5);
+
 pub(super) type Member = BaseConsumer<Group>;
 
 /// A partition that this host owns.
 pub(super) struct Holding {
     pub lease: Lease,
     pub partition: Arc<Partition>,
+    /// The id under which this host was given it.
+    pub member: Vec<u8>,
     /// The cut of the latest checkpoint that the ledger is known to hold.
     pub saved: AtomicU64,
     /// Whether the engine wants more of it.
@@ -40,6 +47,9 @@ pub(super) struct Group {
     pub committing: Mutex<()>,
     /// Since when commits have been tried with none succeeding.
     unanswered: Mutex<Option<Instant>>,
+    /// When to leave the group and join it again, which settles what this host owns.
+    rejoin: Mutex<Option<Instant>>,
+    classic: bool,
     next_lease: AtomicU64,
     stopped: AtomicBool,
     /// How long a revoke waits for the last checkpoint.
@@ -50,13 +60,15 @@ pub(super) struct Group {
 }
 
 impl Group {
-    pub fn new(events: &mpsc::Sender<Event>, drain_timeout: Duration) -> Self {
+    pub fn new(events: &mpsc::Sender<Event>, drain_timeout: Duration, classic: bool) -> Self {
         Self {
             holdings: Mutex::default(),
             changes: AtomicU64::new(0),
             changed: Condvar::new(),
             committing: Mutex::default(),
             unanswered: Mutex::default(),
+            rejoin: Mutex::default(),
+            classic,
             next_lease: AtomicU64::new(1),
             stopped: AtomicBool::new(false),
             patience: drain_timeout + 2 * TIMEOUT,
@@ -80,6 +92,23 @@ impl Group {
 
     pub fn unanswered(&self) -> MutexGuard<'_, Option<Instant>> {
         self.unanswered.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn rejoin(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.rejoin.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Ends every lease, as the group no longer knows this member. During a revoke librdkafka does
+    /// not report that, and goes on to join under a new id with the rest of its partitions.
+    pub fn drop_out(&self) {
+        self.tell(Event::Settled(false));
+        self.holdings().iter().for_each(|holding| self.lose(holding.lease));
+        *self.rejoin() = Some(Instant::now());
+    }
+
+    fn lose(&self, lease: Lease) {
+        self.tell(Event::Lost { lease });
+        self.give_up(lease);
     }
 
     pub fn holdings(&self) -> Vec<Arc<Holding>> {
@@ -133,6 +162,7 @@ impl Group {
     fn assign(&self, member: &Member, list: &TopicPartitionList) {
         // A pause outlives its assignment. This fails only for a partition never paused.
         let _ = member.resume(list);
+        let id = id_of(member);
         let mut siblings = foldhash::HashMap::default();
         for element in list.elements() {
             let partition = Partition::new(element.topic(), element.partition() as u32);
@@ -145,7 +175,14 @@ impl Group {
             let _committing = self.committing.lock();
             self.tell(Event::Assigned { lease, partition: Arc::clone(&partition), siblings });
             let (saved, splitter) = Default::default();
-            let holding = Holding { lease, partition, saved, open: true.into(), splitter };
+            let holding = Holding {
+                lease,
+                partition,
+                member: id.clone(),
+                saved,
+                open: true.into(),
+                splitter,
+            };
             self.change(|holdings| holdings.push(Arc::new(holding)));
         }
         self.tell(Event::Settled(true));
@@ -167,9 +204,20 @@ impl Group {
                 !self.is_stopped() && holdings.iter().any(|holding| revoked(&holding.partition))
             }));
         }
-        leaving().for_each(|lease| self.tell(Event::Lost { lease }));
-        leaving().for_each(|lease| self.give_up(lease));
+        leaving().for_each(|lease| self.lose(lease));
         drop(self.committing.lock());
+    }
+}
+
+/// Empty while the host is no member. The crate does not offer it.
+pub(super) fn id_of(member: &Member) -> Vec<u8> {
+    let client = member.client().native_ptr();
+    // SAFETY: the id is null, or a C string that is ours to free.
+    unsafe {
+        let id = rd_kafka_memberid(client);
+        let bytes = id.as_ref().map(|id| CStr::from_ptr(id).to_bytes().to_vec());
+        rd_kafka_mem_free(client, id.cast());
+        bytes.unwrap_or_default()
     }
 }
 
@@ -182,6 +230,10 @@ fn count_partitions(member: &Member, topic: &str) -> u32 {
 
 impl ClientContext for Group {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
+        // The newer protocol sends an assignment once, and a heartbeat that times out may hold one.
+        if facility == "REQTMOUT" && !self.classic {
+            *self.rejoin() = Some(Instant::now() + CALM);
+        }
         self.reporter.log(level, facility, text);
     }
 

@@ -62,9 +62,11 @@ impl Poller {
     pub fn run(mut self, topics: &[String]) -> Result<()> {
         let queue = Arc::new(Queue::new(Arc::clone(&self.member))?);
         self.member.context().fetch_into(&queue);
-        self.member.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?;
+        let topics: Vec<_> = topics.iter().map(String::as_str).collect();
+        self.member.subscribe(&topics)?;
         while !self.member.context().is_stopped() {
             self.serve_events()?;
+            self.rejoin_if_due(&topics)?;
             self.regulate()?;
             if self.backlog.is_empty() && !self.feeds.is_empty() {
                 self.fill(&queue)?;
@@ -82,6 +84,17 @@ impl Poller {
             if ledger::is_fatal(&error) {
                 return Err(error).context("cannot go on reading the source");
             }
+        }
+        Ok(())
+    }
+
+    fn rejoin_if_due(&self, topics: &[&str]) -> Result<()> {
+        let group = self.member.context();
+        if group.rejoin().take_if(|at| *at <= Instant::now()).is_some() {
+            tracing::info!("joining the group afresh, to be sure of this host's share");
+            group.tell(Event::Settled(false));
+            self.member.unsubscribe();
+            self.member.subscribe(topics)?;
         }
         Ok(())
     }

@@ -4,11 +4,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use futures_util::future::join_all;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 
-use super::client::{Clients, Reporter, create};
-use super::headers;
+use super::admin::refresh;
+use super::client::{Clients, Reporter, code_of, create};
+use super::{blocking, headers};
 use crate::broker::Letter;
 use crate::ledger::Record;
 
@@ -45,8 +46,16 @@ impl Publisher {
     pub async fn records(&self, topic: &str, partition: u32, records: &[Record]) -> Result<()> {
         for Record { key, value } in records {
             let key = key.to_string();
-            let record = FutureRecord::to(topic).partition(partition as i32).key(key.as_bytes());
-            self.send(FutureRecord { payload: value.as_deref(), ..record }).await?;
+            let send = || {
+                let record =
+                    FutureRecord::to(topic).partition(partition as i32).key(key.as_bytes());
+                self.send(FutureRecord { payload: value.as_deref(), ..record })
+            };
+            if let Err(error) = send().await {
+                let (producer, name) = (self.producer()?, topic.to_owned());
+                blocking(move || refresh(producer.client(), &name, error)).await?;
+                send().await?;
+            }
         }
         Ok(())
     }
@@ -83,7 +92,7 @@ impl Publisher {
 }
 
 fn code(result: &Result<()>) -> Option<Code> {
-    result.as_ref().err()?.downcast_ref::<KafkaError>()?.rdkafka_error_code()
+    code_of(result.as_ref().err()?)
 }
 
 pub(super) fn lacks_topic(result: &Result<()>) -> bool {

@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 use tracing::{error, warn};
 
 use super::admin::{Admin, bounds, list, offsets_in};
-use super::client::{Clients, is_denied};
+use super::client::{Clients, code_of, is_denied};
 use super::group::{Group, Holding};
 use super::ledger::{self, BATCH, BATCH_BYTES, Item, Reader};
 use super::pieces::{Joiner, Name};
@@ -85,8 +85,7 @@ impl Restorer {
                 && Instant::now() >= next_try
                 && let Err(error) = self.begin(&mut work)
             {
-                let code = error.downcast_ref().and_then(KafkaError::rdkafka_error_code);
-                ensure!(!is_denied(code), error.context("cannot restore the ledger"));
+                ensure!(!is_denied(code_of(&error)), error.context("cannot restore the ledger"));
                 let (ledger, error) = (&self.reader.topic, format!("{error:#}"));
                 warn!(ledger, error, "waiting to restore");
                 self.admin.serve_errors();

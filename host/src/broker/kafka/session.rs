@@ -29,7 +29,7 @@ pub(super) async fn run(kafka: &Kafka, link: Link) -> Result<()> {
     }
 
     let drain_timeout = kafka.config.handler.drain_timeout;
-    let group = Group::new(&events, drain_timeout);
+    let group = Group::new(&events, drain_timeout, kafka.clients.is_classic());
     let member: Arc<Member> = Arc::new(create(&kafka.clients.member(drain_timeout), group)?);
     let stopper = Stopper(Arc::clone(member.context()));
     let (ended_in, mut ended) = unbounded_channel();

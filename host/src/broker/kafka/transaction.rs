@@ -14,6 +14,7 @@ use rdkafka::producer::{
 };
 use rdkafka::{Message as _, TopicPartitionList};
 
+use super::admin::refresh;
 use super::client::{Clients, Reporter, TIMEOUT, create};
 use super::pieces::{Name, PIECE, Stored};
 use super::voucher::Voucher;
@@ -74,9 +75,14 @@ impl Transactor {
         for (name, value) in [&first].into_iter().chain(rest) {
             key.clear();
             write!(key, "{name}")?;
-            let record = BaseRecord::to(topic).partition(index as i32).key(&key);
-            let sent = self.producer.send(BaseRecord { payload: value.as_deref(), ..record });
-            sent.map_err(|(error, _)| error).with_context(|| format!("cannot write to {topic}"))?;
+            let send = || {
+                let record = BaseRecord::to(topic).partition(index as i32).key(&key);
+                let sent = self.producer.send(BaseRecord { payload: value.as_deref(), ..record });
+                sent.map_err(|(error, _)| error).with_context(|| format!("cannot write to {topic}"))
+            };
+            send().or_else(|error| {
+                refresh(self.producer.client(), topic, error).and_then(|()| send())
+            })?;
             unsent += value.as_ref().map_or(0, |value| value.len());
             if unsent > UNSENT {
                 self.await_deliveries();

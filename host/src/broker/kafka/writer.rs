@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use rdkafka::consumer::{CommitMode, Consumer, ConsumerGroupMetadata};
-use rdkafka::error::KafkaError;
+use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};
 use tracing::{debug, warn};
 
 use super::admin::Admin;
-use super::client::{Clients, is_denied};
-use super::group::{Holding, Member};
+use super::client::{Clients, code_of, is_denied};
+use super::group::{Holding, Member, id_of};
 use super::pieces::Stored;
 use super::transaction::Transactor;
 use super::voucher::Voucher;
@@ -129,7 +129,10 @@ impl Writer {
         batch.retain(|pending| group.find(pending.checkpoint.lease).is_some());
         // Until the poll thread hears of the loss, the generation may be one that Kafka never fences.
         let lost = self.member.assignment_lost();
-        let outcome = if lost {
+        // A new member's generation would pass the fence, for partitions that others have had since.
+        let id = id_of(&self.member);
+        let replaced = batch.iter().any(|each| id.is_empty() || each.holding.member != id);
+        let outcome = if lost || replaced {
             Err(anyhow!("the group has dropped this host"))
         } else {
             self.commit(&batch, generation.into())
@@ -147,6 +150,9 @@ impl Writer {
             }
             return Ok(());
         };
+        if !lost && (replaced || code_of(&error) == Some(Code::UnknownMemberId)) {
+            group.drop_out();
+        }
         let error = format!("{:#}", denial(error)?);
         // A failure or two come with any rebalance.
         if batch.iter().any(|pending| pending.failures >= ALONE_AFTER) {
@@ -247,9 +253,9 @@ fn add_offset(list: &mut TopicPartitionList, of: &Holding, offset: u64, note: &s
 
 /// Fails if the error is a refusal that no retry can cure; otherwise gives it back.
 fn denial(error: anyhow::Error) -> Result<anyhow::Error> {
-    let code = match error.downcast_ref() {
-        Some(KafkaError::Transaction(error)) => Some(error.code()),
-        other => other.and_then(KafkaError::rdkafka_error_code),
-    };
-    if is_denied(code) { Err(error.context("cannot save a checkpoint")) } else { Ok(error) }
+    if is_denied(code_of(&error)) {
+        Err(error.context("cannot save a checkpoint"))
+    } else {
+        Ok(error)
+    }
 }

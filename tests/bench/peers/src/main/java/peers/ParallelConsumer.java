@@ -25,7 +25,7 @@ final class ParallelConsumer {
             .consumer(new KafkaConsumer<>(Job.consumer()))
             .ordering(ProcessingOrder.KEY)
             .maxConcurrency(Job.CONCURRENCY)
-            .messageBufferSize(20_000)
+            .messageBufferSize(2_000)
             .retryDelayProvider(record -> Duration.ofMillis(Job.BACKOFF_MILLIS))
             .build();
     var processor = ParallelStreamProcessor.createEosStreamProcessor(options);
