@@ -143,6 +143,9 @@ impl<B: Brokers> Run<B> {
             Fault::AddPartition => {
                 B::inject(&self.rig, fault);
                 self.generation += 1;
+                // A host that learns of it during a handover does not get to finish that.
+                sleep(SESSION / 2);
+                self.doubt(&everyone, from);
             }
             Fault::OffsetReset => {
                 self.hosts.drain(..).for_each(|host| drop(host.stop()));

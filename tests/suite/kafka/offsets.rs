@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use rdkafka::Offset;
 use rdkafka::admin::AdminOptions;
@@ -9,7 +10,7 @@ use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 
 use super::rig;
 use crate::support::kafka::{Kafka, Node, client};
-use crate::support::{PATIENCE, Proxy, Rig, block_on, unique, wait_for, wait_until};
+use crate::support::{PATIENCE, Proxy, Reply, Rig, block_on, unique, wait_for, wait_until};
 
 #[test]
 #[ignore = "needs Kafka"]
@@ -180,6 +181,31 @@ fn a_host_that_the_group_does_not_know_gives_up_its_partitions_and_joins_again()
         rig.settle("A1:dead A2:parked");
         host.stop();
     });
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_handover_that_a_new_partition_overtakes_writes_nothing_under_the_next_owner() {
+    let rig = rig(2);
+    rig.configure("source.properties.'topic.metadata.refresh.interval.ms' = '300'");
+    rig.configure("source.properties.'heartbeat.interval.ms' = '300'");
+    let slow = Duration::from_secs(8);
+    rig.service.answer(move |call| Reply {
+        delay: slow * u32::from(call.host == "host-000"),
+        ..200.into()
+    });
+    rig.produce("A1 B1");
+    let mut first = rig.start();
+    wait_until(|| rig.service.inspect(<[_]>::len) == 2);
+    let mut second = rig.start();
+    second.wait_for_log("started");
+    std::thread::sleep(slow / 4);
+    rig.site.grow();
+    first.wait_for_log("lost the partition");
+    assert!(!first.log().contains("handed over"));
+    rig.settle("");
+    second.stop();
+    first.stop();
 }
 
 #[test]

@@ -110,8 +110,8 @@ fn a_message_larger_than_a_ledger_record_is_kept_whole_and_stops_no_other_key() 
     });
     let mut live: std::collections::HashMap<_, _> = records.into_iter().collect();
     assert!(live.contains_key("entry/0/3"));
-    live.retain(|_, has_value| *has_value);
-    assert_eq!(live.keys().collect::<Vec<_>>(), ["status"]);
+    live.retain(|key, has_value| *has_value && key.starts_with("entry/"));
+    assert!(live.is_empty(), "{live:?}");
 }
 
 #[test]

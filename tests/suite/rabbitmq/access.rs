@@ -6,7 +6,7 @@ use lapin::types::{AMQPValue, FieldTable};
 
 use super::bodies;
 use crate::support::rabbitmq::{Node, keyed, text};
-use crate::support::{Rig, certify};
+use crate::support::{Rig, certify, wait_until};
 
 #[test]
 #[ignore = "needs RabbitMQ"]
@@ -29,6 +29,8 @@ fn amqps_works_with_a_private_authority_and_a_client_certificate() {
     });
     let rig = Rig::on(node.site(1));
     let (at, port) = (node.dir().display(), node.port + 3);
+    // The node counts as started once its plain listener is up.
+    wait_until(|| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
     rig.configure(&format!(
         "source.url = 'amqps://nobody@127.0.0.1:{port}/?auth_mechanism=external'"
     ));

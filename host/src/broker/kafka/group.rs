@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use rdkafka::bindings::{rd_kafka_mem_free, rd_kafka_memberid};
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance, RebalanceProtocol};
+use rdkafka::consumer::{
+    BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata, Rebalance, RebalanceProtocol,
+};
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientContext, TopicPartitionList};
 use tokio::sync::mpsc;
@@ -50,6 +52,9 @@ pub(super) struct Group {
     /// When to leave the group and join it again, which settles what this host owns.
     rejoin: Mutex<Option<Instant>>,
     classic: bool,
+    /// The generation in which the revoke under way began. If a source gains partitions meanwhile,
+    /// librdkafka joins the next one at once, in which others may own what is being revoked.
+    revoking: Mutex<Option<Arc<ConsumerGroupMetadata>>>,
     next_lease: AtomicU64,
     stopped: AtomicBool,
     /// How long a revoke waits for the last checkpoint.
@@ -69,6 +74,7 @@ impl Group {
             unanswered: Mutex::default(),
             rejoin: Mutex::default(),
             classic,
+            revoking: Mutex::default(),
             next_lease: AtomicU64::new(1),
             stopped: AtomicBool::new(false),
             patience: drain_timeout + 2 * TIMEOUT,
@@ -96,6 +102,10 @@ impl Group {
 
     pub fn rejoin(&self) -> MutexGuard<'_, Option<Instant>> {
         self.rejoin.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn revoking(&self) -> MutexGuard<'_, Option<Arc<ConsumerGroupMetadata>>> {
+        self.revoking.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Ends every lease, as the group no longer knows this member. During a revoke librdkafka does
@@ -199,6 +209,7 @@ impl Group {
             self.tell(Event::Settled(false));
         }
         if !lost {
+            *self.revoking() = member.group_metadata().filter(|_| self.classic).map(Arc::new);
             leaving().for_each(|lease| self.tell(Event::Revoking { lease }));
             drop(self.changed.wait_timeout_while(self.lock(), self.patience, |holdings| {
                 !self.is_stopped() && holdings.iter().any(|holding| revoked(&holding.partition))
@@ -206,6 +217,7 @@ impl Group {
         }
         leaving().for_each(|lease| self.lose(lease));
         drop(self.committing.lock());
+        *self.revoking() = None;
     }
 }
 

@@ -40,6 +40,8 @@ pub(super) struct Poller {
     feeds: Vec<Feed>,
     seen_changes: u64,
     batches: u64,
+    /// It has unsubscribed, and waits for librdkafka to give everything up.
+    leaving: bool,
     /// What the engine has yet to take, and the bytes in the last of it.
     backlog: VecDeque<Intake>,
     bytes: usize,
@@ -56,7 +58,17 @@ struct Feed {
 impl Poller {
     pub fn new(member: Arc<Member>, intake: mpsc::Sender<Intake>) -> Self {
         let (packer, feeds, backlog) = Default::default();
-        Self { member, intake, packer, feeds, seen_changes: 0, batches: 0, backlog, bytes: 0 }
+        Self {
+            member,
+            intake,
+            packer,
+            feeds,
+            seen_changes: 0,
+            batches: 0,
+            leaving: false,
+            backlog,
+            bytes: 0,
+        }
     }
 
     pub fn run(mut self, topics: &[String]) -> Result<()> {
@@ -88,13 +100,18 @@ impl Poller {
         Ok(())
     }
 
-    fn rejoin_if_due(&self, topics: &[&str]) -> Result<()> {
+    fn rejoin_if_due(&mut self, topics: &[&str]) -> Result<()> {
         let group = self.member.context();
         if group.rejoin().take_if(|at| *at <= Instant::now()).is_some() {
             tracing::info!("joining the group afresh, to be sure of this host's share");
             group.tell(Event::Settled(false));
             self.member.unsubscribe();
+            self.leaving = true;
+        }
+        // Sooner, the two would cancel out during a rebalance, and nothing would be assigned anew.
+        if self.leaving && self.member.assignment()?.count() == 0 {
             self.member.subscribe(topics)?;
+            self.leaving = false;
         }
         Ok(())
     }

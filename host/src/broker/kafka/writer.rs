@@ -125,7 +125,9 @@ impl Writer {
         group.unanswered().get_or_insert_with(Instant::now);
         let committing = group.committing.lock().unwrap_or_else(PoisonError::into_inner);
         // The generation is taken first: whatever is still owned after that was owned in it.
-        let generation = self.member.group_metadata().context("the consumer has no group")?;
+        let current = self.member.group_metadata().context("the consumer has no group")?;
+        let revoking = group.revoking().clone();
+        let generation = revoking.clone().unwrap_or_else(|| current.into());
         batch.retain(|pending| group.find(pending.checkpoint.lease).is_some());
         // Until the poll thread hears of the loss, the generation may be one that Kafka never fences.
         let lost = self.member.assignment_lost();
@@ -135,7 +137,7 @@ impl Writer {
         let outcome = if lost || replaced {
             Err(anyhow!("the group has dropped this host"))
         } else {
-            self.commit(&batch, generation.into())
+            self.commit(&batch, generation)
         };
         drop(committing);
 
@@ -150,7 +152,12 @@ impl Writer {
             }
             return Ok(());
         };
-        if !lost && (replaced || code_of(&error) == Some(Code::UnknownMemberId)) {
+        let outlived = match code_of(&error) {
+            Some(Code::UnknownMemberId) => true,
+            Some(Code::IllegalGeneration) => revoking.is_some(),
+            _ => replaced,
+        };
+        if outlived && !lost {
             group.drop_out();
         }
         let error = format!("{:#}", denial(error)?);
