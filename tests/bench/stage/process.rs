@@ -14,6 +14,8 @@ use crate::{Options, tally};
 const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/bench/peers/target");
 /// The throughput collector, and a heap that is ample without inflating the peers' memory.
 const JVM: &str = "-XX:+UseParallelGC -Xmx512m";
+/// Parallel Consumer runs out of that heap when messages fail.
+const JVM_FOR_FAULTS: &str = "-XX:+UseParallelGC -Xmx3g";
 
 pub async fn contend(options: &Options, row: &Row, job: &Job) -> Result<Sample> {
     let own = if job.contender.is_peer() {
@@ -59,7 +61,8 @@ fn java(options: &Options, row: &Row, job: &Job) -> Vec<String> {
         Contender::ParallelConsumer => format!("{PEERS}/older-client/*:"),
         _ => String::new(),
     };
-    let jvm = std::env::var("BENCH_JVM_OPTS").unwrap_or_else(|_| JVM.to_owned());
+    let jvm = if row.faults == Faults::None { JVM } else { JVM_FOR_FAULTS };
+    let jvm = std::env::var("BENCH_JVM_OPTS").unwrap_or_else(|_| jvm.to_owned());
     let mut line = vec!["java".into(), "-Dorg.slf4j.simpleLogger.defaultLogLevel=error".into()];
     line.extend(jvm.split_whitespace().map(String::from));
     line.extend(properties.map(|(name, value)| format!("-D{name}={}", value.to_string())));

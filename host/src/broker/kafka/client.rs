@@ -61,7 +61,7 @@ impl Clients {
     pub fn reader(&self) -> ClientConfig {
         let defaults = [
             // A pause throws the prefetch away, and a full one sleeps for the backoff.
-            ("queued.max.messages.kbytes", "8192"),
+            ("queued.max.messages.kbytes", "4096"),
             ("queued.min.messages", "20000"),
             ("fetch.queue.backoff.ms", "5"),
             // A partition that is resumed or assigned waits for the fetch under way.
