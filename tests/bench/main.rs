@@ -48,7 +48,7 @@ struct Options {
     #[arg(long, value_name = "SECONDS", default_value_t = 4)]
     patience: u64,
     /// The time after which a run has failed
-    #[arg(long, value_name = "SECONDS", default_value_t = 90)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
     timeout: u64,
     /// Writes the results to docs/performance.md and its chart
     #[arg(long, conflicts_with_all = ["rows", "only", "wrap", "set", "config"])]
@@ -144,14 +144,12 @@ async fn measure(options: &Options) -> Result<()> {
     let (stage, mut all, mut failures) = (Stage::new(options).await?, options.selection()?, 0);
     for _ in 0..options.rounds {
         for Series { row, contender, samples } in &mut all {
-            let started = Instant::now();
-            let mut outcome = stage.run(row, *contender).await;
-            if let Err(error) = &outcome
-                && contender.is_peer()
-            {
-                eprintln!("{:17}{contender:20}gets another try: {error:#}", row.name);
-                outcome = stage.run(row, *contender).await;
+            // Whoever reads a topic first may find it on disk, and that is always the bare loop.
+            if *contender == Contender::Bare && row.broker == Broker::Kafka && row.delay.is_zero() {
+                stage.run(row, *contender).await?;
             }
+            let started = Instant::now();
+            let outcome = stage.run(row, *contender).await;
             eprint!("{:17}{contender:20}{:5.1} s ", row.name, started.elapsed().as_secs_f64());
             match outcome {
                 Ok(sample) => {
@@ -160,7 +158,8 @@ async fn measure(options: &Options) -> Result<()> {
                 }
                 Err(error) => {
                     eprintln!("FAILED: {error:#}");
-                    failures += 1;
+                    // A peer that fails only misses the round.
+                    failures += usize::from(!contender.is_peer());
                 }
             }
         }
