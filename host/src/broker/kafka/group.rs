@@ -244,7 +244,8 @@ impl ClientContext for Group {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
         // The newer protocol sends an assignment once, and a heartbeat that times out may hold one.
         if facility == "REQTMOUT" && !self.classic {
-            *self.rejoin() = Some(Instant::now() + CALM);
+            let (now, mut rejoin) = (Instant::now(), self.rejoin());
+            *rejoin = rejoin.filter(|due| *due <= now).or(Some(now + CALM));
         }
         self.reporter.log(level, facility, text);
     }

@@ -194,19 +194,21 @@ async fn serve(pool: &Arc<Shared>, handler: &impl Handler, mut timer: Pin<&mut S
         let call = AssertUnwindSafe(async { handler.handle(message).await }).catch_unwind();
         let mut call =
             pin!(call.map(|result| result.unwrap_or_else(|panic| Err(panicked(&*panic)))));
-        let (result, waited) = match std::future::poll_fn(|cx| Poll::Ready(call.poll_unpin(cx)))
-            .await
-        {
-            Poll::Ready(result) => (result, false),
-            Poll::Pending => {
-                pool.step_aside(pool.lock());
-                tokio::select! {
-                    biased;
-                    answer = call => (answer, true),
-                    () = reach(timer.as_mut(), started + pool.timeout) => (Err(pool.timed_out()), true),
+        let (result, waited) =
+            match std::future::poll_fn(|cx| Poll::Ready(call.poll_unpin(cx))).await {
+                Poll::Ready(result) => (result, false),
+                Poll::Pending => {
+                    pool.step_aside(pool.lock());
+                    // A busy call can use up the task's budget at every turn, which must not hide the timer.
+                    let late =
+                        tokio::task::unconstrained(reach(timer.as_mut(), started + pool.timeout));
+                    tokio::select! {
+                        biased;
+                        answer = call => (answer, true),
+                        () = late => (Err(pool.timed_out()), true),
+                    }
                 }
-            }
-        };
+            };
 
         let now = Instant::now();
         let took = now - started;

@@ -50,3 +50,21 @@ async fn a_panic_a_hang_and_a_blocked_thread_fail_alone() {
         [ErrorKind::Timeout, ErrorKind::Panic, ErrorKind::Error].map(Some);
     assert_eq!(kinds, [None, timeout, panic, None, timeout, error]);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_call_that_is_always_busy_is_dropped_at_its_timeout() {
+    let (alive, mut dropped) = tokio::sync::mpsc::channel::<()>(1);
+    let alive = std::sync::Mutex::new(Some(alive));
+    let handler = move |_: Message| {
+        let alive = alive.lock().unwrap().take();
+        async move {
+            while alive.is_some() {
+                tokio::task::consume_budget().await;
+            }
+            Ok(())
+        }
+    };
+    let pool = Pool::new(handler, Duration::from_millis(100)).unwrap();
+    assert_eq!(outcomes(&pool, &["busy"]).await, [Some(ErrorKind::Timeout)]);
+    assert_eq!(tokio::time::timeout(Duration::from_secs(60), dropped.recv()).await, Ok(None));
+}
