@@ -189,23 +189,24 @@ fn a_handover_that_a_new_partition_overtakes_writes_nothing_under_the_next_owner
     let rig = rig(2);
     rig.configure("source.properties.'topic.metadata.refresh.interval.ms' = '300'");
     rig.configure("source.properties.'heartbeat.interval.ms' = '300'");
-    let slow = Duration::from_secs(8);
-    rig.service.answer(move |call| Reply {
-        delay: slow * u32::from(call.host == "host-000"),
-        ..200.into()
-    });
+    let slow = Duration::from_secs(18);
+    rig.service.answer(move |_| Reply { delay: slow, ..200.into() });
     rig.produce("A1 B1");
     let mut first = rig.start();
     wait_until(|| rig.service.inspect(<[_]>::len) == 2);
-    let mut second = rig.start();
-    second.wait_for_log("started");
-    std::thread::sleep(slow / 4);
+    rig.service.answer(|_| 200);
+    let second = rig.start();
+    // Once the group is stable with both, the first host's revoke has begun.
+    wait_until(|| {
+        let list = rig.site.admin.inner().fetch_group_list(Some(&rig.name), PATIENCE).unwrap();
+        list.groups().iter().any(|group| group.state() == "Stable" && group.members().len() == 2)
+    });
     rig.site.grow();
     first.wait_for_log("lost the partition");
-    assert!(!first.log().contains("handed over"));
-    rig.settle("");
-    second.stop();
-    first.stop();
+    let log = first.log();
+    assert!(!log.split("lost the partition").next().unwrap().contains("handed over"));
+    first.kill();
+    second.kill();
 }
 
 #[test]

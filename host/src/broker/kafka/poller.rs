@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientContext, Offset};
@@ -32,6 +32,8 @@ const POLL: Duration = Duration::from_millis(100);
 const LINGER: Duration = Duration::from_millis(30);
 /// The same while a checkpoint is being written, as the next one usually reopens the partition.
 const LINGER_FOR_COMMIT: Duration = Duration::from_millis(500);
+/// How long librdkafka may hold on to partitions that nobody reads.
+const LEAVE: Duration = Duration::from_secs(90);
 
 pub(super) struct Poller {
     member: Arc<Member>,
@@ -40,8 +42,8 @@ pub(super) struct Poller {
     feeds: Vec<Feed>,
     seen_changes: u64,
     batches: u64,
-    /// It has unsubscribed, and waits for librdkafka to give everything up.
-    leaving: bool,
+    /// Since when it has waited for librdkafka to give everything up.
+    leaving: Option<Instant>,
     /// What the engine has yet to take, and the bytes in the last of it.
     backlog: VecDeque<Intake>,
     bytes: usize,
@@ -65,7 +67,7 @@ impl Poller {
             feeds,
             seen_changes: 0,
             batches: 0,
-            leaving: false,
+            leaving: None,
             backlog,
             bytes: 0,
         }
@@ -106,13 +108,15 @@ impl Poller {
             tracing::info!("joining the group afresh, to be sure of this host's share");
             group.tell(Event::Settled(false));
             self.member.unsubscribe();
-            self.leaving = true;
+            self.leaving.get_or_insert_with(Instant::now);
         }
         // Sooner, the two would cancel out during a rebalance, and nothing would be assigned anew.
-        if self.leaving && self.member.assignment()?.count() == 0 {
+        if self.leaving.is_some() && self.member.assignment()?.count() == 0 {
             self.member.subscribe(topics)?;
-            self.leaving = false;
+            self.leaving = None;
         }
+        let stuck = self.leaving.is_some_and(|since| since.elapsed() > LEAVE);
+        ensure!(!stuck, "librdkafka is stuck in a rebalance: start the host again");
         Ok(())
     }
 
