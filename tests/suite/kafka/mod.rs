@@ -1,6 +1,7 @@
 //! What only Kafka can do to a consumer.
 
 mod access;
+mod growth;
 mod offsets;
 mod rebalances;
 mod records;

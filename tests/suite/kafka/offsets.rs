@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
 
 use rdkafka::Offset;
 use rdkafka::admin::AdminOptions;
@@ -10,7 +9,7 @@ use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 
 use super::rig;
 use crate::support::kafka::{Kafka, Node, client};
-use crate::support::{PATIENCE, Proxy, Reply, Rig, block_on, unique, wait_for, wait_until};
+use crate::support::{PATIENCE, Proxy, Rig, block_on, unique, wait_until};
 
 #[test]
 #[ignore = "needs Kafka"]
@@ -105,26 +104,6 @@ fn a_new_group_may_start_at_the_end_and_never_skips_again() {
     assert_eq!(rig.service.story("A"), "A2 A3");
 }
 
-#[test]
-#[ignore = "needs Kafka"]
-fn a_new_partition_gets_a_ledger_and_older_letters_need_force() {
-    let rig = rig(1);
-    rig.configure("source.properties.'topic.metadata.refresh.interval.ms' = '500'");
-    rig.service.fail("A1 B1", 400);
-    rig.produce("A1");
-    let host = rig.start();
-    rig.settle("A1:dead");
-    rig.site.grow();
-    rig.produce("B1 B2");
-    wait_for("A1:dead B1:dead B2:parked", || rig.held());
-    host.stop();
-    let redrive =
-        |body| rig.retake(&format!("dlq redrive {} --yes", rig.service.calls(body)[0].id));
-    let refusal = redrive("A1");
-    assert!(refusal.code != Some(0) && refusal.stderr.contains("--force"), "{refusal:?}");
-    redrive("B1").ok();
-}
-
 /// The answer to a commit of partition 0, plain or in a transaction, ends with the topic's name,
 /// the partition, an error code and three empty tag lists.
 fn refuse_commits(code: u8, story: impl FnOnce(&Rig<Kafka>, &AtomicUsize)) {
@@ -181,32 +160,6 @@ fn a_host_that_the_group_does_not_know_gives_up_its_partitions_and_joins_again()
         rig.settle("A1:dead A2:parked");
         host.stop();
     });
-}
-
-#[test]
-#[ignore = "needs Kafka"]
-fn a_handover_that_a_new_partition_overtakes_writes_nothing_under_the_next_owner() {
-    let rig = rig(2);
-    rig.configure("source.properties.'topic.metadata.refresh.interval.ms' = '300'");
-    rig.configure("source.properties.'heartbeat.interval.ms' = '300'");
-    let slow = Duration::from_secs(18);
-    rig.service.answer(move |_| Reply { delay: slow, ..200.into() });
-    rig.produce("A1 B1");
-    let mut first = rig.start();
-    wait_until(|| rig.service.inspect(<[_]>::len) == 2);
-    rig.service.answer(|_| 200);
-    let second = rig.start();
-    // Once the group is stable with both, the first host's revoke has begun.
-    wait_until(|| {
-        let list = rig.site.admin.inner().fetch_group_list(Some(&rig.name), PATIENCE).unwrap();
-        list.groups().iter().any(|group| group.state() == "Stable" && group.members().len() == 2)
-    });
-    rig.site.grow();
-    first.wait_for_log("lost the partition");
-    let log = first.log();
-    assert!(!log.split("lost the partition").next().unwrap().contains("handed over"));
-    first.kill();
-    second.kill();
 }
 
 #[test]

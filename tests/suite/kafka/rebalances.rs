@@ -194,16 +194,17 @@ fn after_a_heartbeat_has_timed_out_a_host_joins_afresh_and_repeats_nothing() {
 
 #[test]
 #[ignore = "needs Kafka"]
-fn a_new_partition_is_read_before_any_client_would_refresh_its_metadata() {
+fn a_static_member_waits_for_its_dead_predecessor_to_time_out() {
     let rig = rig(1);
-    rig.configure("source.properties.'group.protocol' = 'consumer'");
-    rig.configure("source.properties.'topic.metadata.refresh.interval.ms' = '1800000'");
-    rig.service.fail("A1 B1", 400);
+    rig.configure(
+        "source.properties = { 'group.protocol' = 'consumer', 'group.instance.id' = 'a' }",
+    );
+    let mut first = rig.start();
+    first.wait_for_log("took over");
+    let mut second = rig.start();
+    second.wait_for_log("release group.instance.id");
+    first.kill();
     rig.produce("A1");
-    let host = rig.start();
-    rig.settle("A1:dead");
-    rig.site.grow();
-    rig.produce("B1");
-    rig.settle("A1:dead B1:dead");
-    host.stop();
+    rig.service.wait_for("A", "A1");
+    second.stop();
 }

@@ -13,8 +13,7 @@ use crate::model::Partition;
 /// Blocks. Kafka's own markers take up offsets, so a count can be a little high.
 pub(super) fn read(clients: &Clients, partitions: &[Arc<Partition>]) -> Result<Vec<Option<u64>>> {
     // A `read_committed` consumer would wait for every checkpoint that is under way.
-    let mut config = clients.reader();
-    config.set("isolation.level", "read_uncommitted");
+    let config = clients.uncommitted_reader();
     let consumer: BaseConsumer<Reporter> = create(&config, Reporter::default())?;
     let mut backlogs = Vec::new();
     for of_topic in partitions.chunk_by(|a, b| a.source == b.source) {

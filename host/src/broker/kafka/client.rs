@@ -88,6 +88,13 @@ impl Clients {
         config
     }
 
+    /// It also sees what open transactions have written, and waits for none.
+    pub fn uncommitted_reader(&self) -> ClientConfig {
+        let mut config = self.reader();
+        config.set("isolation.level", "read_uncommitted");
+        config
+    }
+
     pub fn producer(&self) -> ClientConfig {
         let defaults = [
             ("compression.type", "lz4"),

@@ -1,21 +1,18 @@
 //! Which partitions this host owns, as the rebalance callbacks say and every thread needs to know.
 
-use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use rdkafka::bindings::{rd_kafka_mem_free, rd_kafka_memberid};
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{
-    BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata, Rebalance, RebalanceProtocol,
-};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance, RebalanceProtocol};
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientContext, TopicPartitionList};
 use tokio::sync::mpsc;
 
 use super::client::{Reporter, TIMEOUT};
 use super::fetched::Queue;
+use super::identity::Identity;
 use super::pieces::Splitter;
 use crate::broker::Event;
 use crate::ledger::Lease;
@@ -23,6 +20,9 @@ use crate::model::Partition;
 
 /// How long after a timeout, with none since, the group is taken to be in working order again.
 const CALM: Duration = Duration::from_secs(5);
+
+/// A host's leases rise across all its members.
+static NEXT_LEASE: AtomicU64 = AtomicU64::new(1);
 
 pub(super) type Member = BaseConsumer<Group>;
 
@@ -39,6 +39,18 @@ pub(super) struct Holding {
     pub splitter: Splitter,
 }
 
+/// How sure the member is of its place in the group.
+#[derive(Default)]
+pub(super) struct Standing {
+    /// Since when commits have been tried with none succeeding.
+    pub unanswered: Option<Instant>,
+    /// Who the member was when the revoke under way began. If a source gains partitions meanwhile,
+    /// librdkafka joins the next generation at once, in which others may own what is being revoked.
+    pub revoking: Option<Identity>,
+    /// When a new member is to take this one's place, which settles what the host owns.
+    pub spent_at: Option<Instant>,
+}
+
 pub(super) struct Group {
     holdings: Mutex<Vec<Arc<Holding>>>,
     /// Counts changes to the holdings and to `open`, so that threads need not lock to see none.
@@ -47,15 +59,8 @@ pub(super) struct Group {
     /// Held for a whole commit. Kafka's fence checks the generation, not who owns a partition, so
     /// no partition may be given up between the check that we own it and the commit's end.
     pub committing: Mutex<()>,
-    /// Since when commits have been tried with none succeeding.
-    unanswered: Mutex<Option<Instant>>,
-    /// When to leave the group and join it again, which settles what this host owns.
-    rejoin: Mutex<Option<Instant>>,
+    standing: Mutex<Standing>,
     classic: bool,
-    /// The generation in which the revoke under way began. If a source gains partitions meanwhile,
-    /// librdkafka joins the next one at once, in which others may own what is being revoked.
-    revoking: Mutex<Option<Arc<ConsumerGroupMetadata>>>,
-    next_lease: AtomicU64,
     stopped: AtomicBool,
     /// How long a revoke waits for the last checkpoint.
     patience: Duration,
@@ -71,11 +76,8 @@ impl Group {
             changes: AtomicU64::new(0),
             changed: Condvar::new(),
             committing: Mutex::default(),
-            unanswered: Mutex::default(),
-            rejoin: Mutex::default(),
+            standing: Mutex::default(),
             classic,
-            revoking: Mutex::default(),
-            next_lease: AtomicU64::new(1),
             stopped: AtomicBool::new(false),
             patience: drain_timeout + 2 * TIMEOUT,
             events: events.downgrade(),
@@ -89,31 +91,34 @@ impl Group {
         self.queue.get_or_init(|| Arc::downgrade(queue));
     }
 
-    /// Once the engine has gone, nobody is left to tell.
+    /// Once stopped, a member has no say: the engine has gone, or listens to the next.
     pub fn tell(&self, event: Event) {
-        if let Some(events) = self.events.upgrade() {
+        if let Some(events) = self.events.upgrade().filter(|_| !self.is_stopped()) {
             let _ = events.blocking_send(event);
         }
     }
 
-    pub fn unanswered(&self) -> MutexGuard<'_, Option<Instant>> {
-        self.unanswered.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn standing(&self) -> MutexGuard<'_, Standing> {
+        self.standing.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn rejoin(&self) -> MutexGuard<'_, Option<Instant>> {
-        self.rejoin.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn is_spent(&self) -> bool {
+        self.standing().spent_at.is_some_and(|at| at <= Instant::now())
     }
 
-    pub fn revoking(&self) -> MutexGuard<'_, Option<Arc<ConsumerGroupMetadata>>> {
-        self.revoking.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Ends every lease, as the group no longer knows this member. During a revoke librdkafka does
-    /// not report that, and goes on to join under a new id with the rest of its partitions.
+    /// Ends every lease, and the member, as the group has gone on without it. During a revoke
+    /// librdkafka does not report that, and its idea of the assignment is not to be trusted again.
     pub fn drop_out(&self) {
+        self.standing().spent_at = Some(Instant::now());
         self.tell(Event::Settled(false));
         self.holdings().iter().for_each(|holding| self.lose(holding.lease));
-        *self.rejoin() = Some(Instant::now());
+    }
+
+    /// Hands over whatever a spent member still holds.
+    pub fn retire(&self, member: &Member) {
+        tracing::info!("joining the group afresh, to be sure of this host's share");
+        self.tell(Event::Settled(false));
+        self.revoke(member, |_| true);
     }
 
     fn lose(&self, lease: Lease) {
@@ -172,13 +177,13 @@ impl Group {
     fn assign(&self, member: &Member, list: &TopicPartitionList) {
         // A pause outlives its assignment. This fails only for a partition never paused.
         let _ = member.resume(list);
-        let id = id_of(member);
+        let id = Identity::of(member).id;
         let mut siblings = foldhash::HashMap::default();
         for element in list.elements() {
             let partition = Partition::new(element.topic(), element.partition() as u32);
             let count = siblings.entry(partition.source.clone());
             let count = *count.or_insert_with(|| count_partitions(member, &partition.source));
-            let lease = Lease(self.next_lease.fetch_add(1, Ordering::Relaxed));
+            let lease = Lease(NEXT_LEASE.fetch_add(1, Ordering::Relaxed));
             let siblings = count.max(partition.index + 1);
             // The engine must hear before a restore can begin, yet a host that is stopping answers
             // at once with a last checkpoint, which the writer must not take for a stale one.
@@ -209,7 +214,7 @@ impl Group {
             self.tell(Event::Settled(false));
         }
         if !lost {
-            *self.revoking() = member.group_metadata().filter(|_| self.classic).map(Arc::new);
+            self.standing().revoking = self.classic.then(|| Identity::of(member));
             leaving().for_each(|lease| self.tell(Event::Revoking { lease }));
             drop(self.changed.wait_timeout_while(self.lock(), self.patience, |holdings| {
                 !self.is_stopped() && holdings.iter().any(|holding| revoked(&holding.partition))
@@ -217,19 +222,10 @@ impl Group {
         }
         leaving().for_each(|lease| self.lose(lease));
         drop(self.committing.lock());
-        *self.revoking() = None;
-    }
-}
-
-/// Empty while the host is no member. The crate does not offer it.
-pub(super) fn id_of(member: &Member) -> Vec<u8> {
-    let client = member.client().native_ptr();
-    // SAFETY: the id is null, or a C string that is ours to free.
-    unsafe {
-        let id = rd_kafka_memberid(client);
-        let bytes = id.as_ref().map(|id| CStr::from_ptr(id).to_bytes().to_vec());
-        rd_kafka_mem_free(client, id.cast());
-        bytes.unwrap_or_default()
+        let began = self.standing().revoking.take();
+        if began.is_some_and(|began| began != Identity::of(member)) {
+            self.drop_out();
+        }
     }
 }
 
@@ -244,8 +240,8 @@ impl ClientContext for Group {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
         // The newer protocol sends an assignment once, and a heartbeat that times out may hold one.
         if facility == "REQTMOUT" && !self.classic {
-            let (now, mut rejoin) = (Instant::now(), self.rejoin());
-            *rejoin = rejoin.filter(|due| *due <= now).or(Some(now + CALM));
+            let (now, Standing { spent_at, .. }) = (Instant::now(), &mut *self.standing());
+            *spent_at = spent_at.filter(|at| *at <= now).or(Some(now + CALM));
         }
         self.reporter.log(level, facility, text);
     }
@@ -273,6 +269,7 @@ impl ConsumerContext for Group {
     fn post_rebalance(&self, member: &Member, rebalance: &Rebalance<'_>) {
         if let Rebalance::Assign(list) = rebalance
             && !self.is_stopped()
+            && !self.is_spent()
         {
             self.assign(member, list);
         }

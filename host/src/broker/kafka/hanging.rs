@@ -26,9 +26,7 @@ const LATEST: usize = 3;
 /// Ends what is open in these partitions of a ledger, which this host must own. If nothing is, it
 /// ends what their latest writers have left open among the group's offsets.
 pub(super) fn end(clients: &Clients, admin: &Admin, ledger: &str, indexes: &[u32]) -> Result<()> {
-    let mut config = clients.reader();
-    config.set("isolation.level", "read_uncommitted");
-    let reader = Reader::new(&config, ledger.to_owned())?;
+    let reader = Reader::new(&clients.uncommitted_reader(), ledger.to_owned())?;
     let open = admin.open_transactions(ledger, indexes, Duration::ZERO)?;
     let in_ledger = !open.is_empty();
     let starts = if !in_ledger {

@@ -9,6 +9,7 @@ mod fetched;
 mod group;
 mod hanging;
 mod headers;
+mod identity;
 mod ledger;
 mod pieces;
 mod poller;

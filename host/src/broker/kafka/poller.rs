@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientContext, Offset};
@@ -32,8 +32,8 @@ const POLL: Duration = Duration::from_millis(100);
 const LINGER: Duration = Duration::from_millis(30);
 /// The same while a checkpoint is being written, as the next one usually reopens the partition.
 const LINGER_FOR_COMMIT: Duration = Duration::from_millis(500);
-/// How long librdkafka may hold on to partitions that nobody reads.
-const LEAVE: Duration = Duration::from_secs(90);
+/// How long to wait before asking again for a `group.instance.id` that is taken.
+const TAKEN: Duration = Duration::from_secs(1);
 
 pub(super) struct Poller {
     member: Arc<Member>,
@@ -42,8 +42,6 @@ pub(super) struct Poller {
     feeds: Vec<Feed>,
     seen_changes: u64,
     batches: u64,
-    /// Since when it has waited for librdkafka to give everything up.
-    leaving: Option<Instant>,
     /// What the engine has yet to take, and the bytes in the last of it.
     backlog: VecDeque<Intake>,
     bytes: usize,
@@ -60,19 +58,10 @@ struct Feed {
 impl Poller {
     pub fn new(member: Arc<Member>, intake: mpsc::Sender<Intake>) -> Self {
         let (packer, feeds, backlog) = Default::default();
-        Self {
-            member,
-            intake,
-            packer,
-            feeds,
-            seen_changes: 0,
-            batches: 0,
-            leaving: None,
-            backlog,
-            bytes: 0,
-        }
+        Self { member, intake, packer, feeds, seen_changes: 0, batches: 0, backlog, bytes: 0 }
     }
 
+    /// Ends when the host stops, or the member is spent.
     pub fn run(mut self, topics: &[String]) -> Result<()> {
         let queue = Arc::new(Queue::new(Arc::clone(&self.member))?);
         self.member.context().fetch_into(&queue);
@@ -80,7 +69,10 @@ impl Poller {
         self.member.subscribe(&topics)?;
         while !self.member.context().is_stopped() {
             self.serve_events()?;
-            self.rejoin_if_due(&topics)?;
+            if self.member.context().is_spent() {
+                self.member.context().retire(&self.member);
+                break;
+            }
             self.regulate()?;
             if self.backlog.is_empty() && !self.feeds.is_empty() {
                 self.fill(&queue)?;
@@ -95,28 +87,14 @@ impl Poller {
         // The context logs each error, and librdkafka tries again.
         while let Some(polled) = self.member.poll(std::mem::take(&mut wait)) {
             let error = polled.err().context("a record came by another queue, so maybe early")?;
-            if ledger::is_fatal(&error) {
+            // This host's last member keeps a static id until it has left, or timed out.
+            if let Some((Code::UnreleasedInstanceId, _)) = self.member.client().fatal_error() {
+                tracing::warn!("waiting for another member to release group.instance.id");
+                self.member.context().standing().spent_at = Some(Instant::now() + TAKEN);
+            } else if ledger::is_fatal(&error) {
                 return Err(error).context("cannot go on reading the source");
             }
         }
-        Ok(())
-    }
-
-    fn rejoin_if_due(&mut self, topics: &[&str]) -> Result<()> {
-        let group = self.member.context();
-        if group.rejoin().take_if(|at| *at <= Instant::now()).is_some() {
-            tracing::info!("joining the group afresh, to be sure of this host's share");
-            group.tell(Event::Settled(false));
-            self.member.unsubscribe();
-            self.leaving.get_or_insert_with(Instant::now);
-        }
-        // Sooner, the two would cancel out during a rebalance, and nothing would be assigned anew.
-        if self.leaving.is_some() && self.member.assignment()?.count() == 0 {
-            self.member.subscribe(topics)?;
-            self.leaving = None;
-        }
-        let stuck = self.leaving.is_some_and(|since| since.elapsed() > LEAVE);
-        ensure!(!stuck, "librdkafka is stuck in a rebalance: start the host again");
         Ok(())
     }
 
@@ -225,7 +203,8 @@ impl Poller {
         let mut since = None;
         while self.feeds.iter().any(|feed| closed(feed) && !feed.paused) {
             let (group, since) = (self.member.context(), since.get_or_insert_with(Instant::now));
-            let most = if group.unanswered().is_some() { LINGER_FOR_COMMIT } else { LINGER };
+            let committing = group.standing().unanswered.is_some();
+            let most = if committing { LINGER_FOR_COMMIT } else { LINGER };
             if since.elapsed() >= most {
                 break;
             }

@@ -1,11 +1,12 @@
-//! One membership of the group: a thread that polls, one that commits, and one for each ledger.
+//! The host's place in the group. A member has a thread that polls, one that commits, and one for
+//! each ledger. When its share is in doubt a new one takes its place, as if the host had restarted.
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use rdkafka::consumer::Consumer;
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::client::create;
 use super::group::{Group, Member};
@@ -15,24 +16,41 @@ use super::writer::Writer;
 use super::{Kafka, start};
 use crate::broker::{Event, Link, Request};
 
-/// How long a stop waits to leave the group. If it cannot, the session's timeout does the same.
+/// How long a member gets to leave the group. If it cannot, the session's timeout does the same.
 const LEAVE: Duration = Duration::from_secs(5);
 
 /// A host that is cut off may hear of its loss only after its successor has begun, so its calls stop
 /// when a commit has gone unanswered for this long, well within any session timeout.
 const SILENCE: Duration = Duration::from_secs(2);
 
-pub(super) async fn run(kafka: &Kafka, link: Link) -> Result<()> {
-    let Link { events, intake, mut requests } = link;
+pub(super) async fn run(kafka: &Kafka, mut link: Link) -> Result<()> {
     if kafka.clients.config.start_at_latest {
         start::skip_backlog(kafka).await?;
     }
+    loop {
+        let (ended_in, mut ended) = unbounded_channel();
+        let outcome = serve(kafka, &mut link, ended_in, &mut ended).await;
+        let left = tokio::time::timeout(LEAVE, async { while ended.recv().await.is_some() {} });
+        if outcome.is_err() || link.requests.is_closed() {
+            drop(link);
+            let _ = left.await;
+            return outcome;
+        }
+        let _ = left.await;
+    }
+}
 
+/// Runs one member until it is spent or the host stops. Each of its threads reports its end.
+async fn serve(
+    kafka: &Kafka,
+    Link { events, intake, requests }: &mut Link,
+    ended_in: UnboundedSender<Result<()>>,
+    ended: &mut UnboundedReceiver<Result<()>>,
+) -> Result<()> {
     let drain_timeout = kafka.config.handler.drain_timeout;
-    let group = Group::new(&events, drain_timeout, kafka.clients.is_classic());
+    let group = Group::new(events, drain_timeout, kafka.clients.is_classic());
     let member: Arc<Member> = Arc::new(create(&kafka.clients.member(drain_timeout), group)?);
     let stopper = Stopper(Arc::clone(member.context()));
-    let (ended_in, mut ended) = unbounded_channel();
     let (checkpoints, checkpoints_out) = mpsc::channel();
 
     for source in &kafka.config.source.names {
@@ -41,16 +59,15 @@ pub(super) async fn run(kafka: &Kafka, link: Link) -> Result<()> {
     }
     let writer = Writer::new(kafka, Arc::clone(&member));
     spawn("retake-commit", &ended_in, move || writer.run(&checkpoints_out))?;
-    let poller = Poller::new(member, intake);
+    let poller = Poller::new(member, intake.clone());
     let topics = kafka.config.source.names.clone();
     spawn("retake-poll", &ended_in, move || poller.run(&topics))?;
-    drop(ended_in);
 
     let mut watch = tokio::time::interval(SILENCE / 8);
-    let outcome = loop {
+    loop {
         tokio::select! {
             _ = watch.tick() => {
-                let since = *stopper.0.unanswered();
+                let since = stopper.0.standing().unanswered;
                 if since.is_some_and(|since| since.elapsed() > SILENCE) {
                     drop(events.send(Event::Silent).await);
                 }
@@ -58,14 +75,11 @@ pub(super) async fn run(kafka: &Kafka, link: Link) -> Result<()> {
             request = requests.recv() => match request {
                 Some(Request::Save(batch)) => drop(checkpoints.send(batch)),
                 Some(Request::Flow { lease, open }) => stopper.0.set_flow(lease, open),
-                None => break Ok(()),
+                None => return Ok(()),
             },
-            Some(Err(error)) = ended.recv() => break Err(error),
+            Some(outcome) = ended.recv() => return outcome,
         }
-    };
-    drop((stopper, checkpoints, events));
-    let _ = tokio::time::timeout(LEAVE, async { while ended.recv().await.is_some() {} }).await;
-    outcome
+    }
 }
 
 /// Ends the threads, also when the session's future is dropped.

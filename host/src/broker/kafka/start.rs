@@ -17,9 +17,7 @@ use crate::model::Partition;
 /// Commits the present end of each topic that the group has never read.
 pub(super) async fn skip_backlog(kafka: &Kafka) -> Result<()> {
     // A dead host's open transaction must not keep this one from starting.
-    let mut config = kafka.clients.reader();
-    config.set("isolation.level", "read_uncommitted");
-    let consumer = Arc::new(create(&config, Reporter::default())?);
+    let consumer = Arc::new(create(&kafka.clients.uncommitted_reader(), Reporter::default())?);
     for partitions in kafka.partitions().await?.chunk_by(|a, b| a.source == b.source) {
         let topic = Arc::new(Topic {
             consumer: Arc::clone(&consumer),

@@ -15,7 +15,8 @@ use tracing::{debug, warn};
 
 use super::admin::Admin;
 use super::client::{Clients, code_of, is_denied};
-use super::group::{Holding, Member, id_of};
+use super::group::{Holding, Member};
+use super::identity::Identity;
 use super::pieces::Stored;
 use super::transaction::Transactor;
 use super::voucher::Voucher;
@@ -38,7 +39,7 @@ pub(super) struct Writer {
     clients: Arc<Clients>,
     admin: Admin,
     member: Arc<Member>,
-    /// The same for every producer of this host, so that a new one ends its predecessor's work.
+    /// The same for every producer of this member, so that a new one ends its predecessor's work.
     transactional_id: String,
     producer: Option<Transactor>,
     pending: Vec<Pending>,
@@ -122,27 +123,28 @@ impl Writer {
     /// Commits a batch, or puts it back to be sent again just as it is.
     fn save(&mut self, mut batch: Vec<Pending>) -> Result<()> {
         let group = Arc::clone(self.member.context());
-        group.unanswered().get_or_insert_with(Instant::now);
+        group.standing().unanswered.get_or_insert_with(Instant::now);
         let committing = group.committing.lock().unwrap_or_else(PoisonError::into_inner);
         // The generation is taken first: whatever is still owned after that was owned in it.
-        let current = self.member.group_metadata().context("the consumer has no group")?;
-        let revoking = group.revoking().clone();
-        let generation = revoking.clone().unwrap_or_else(|| current.into());
+        let generation = self.member.group_metadata().context("the consumer has no group")?;
+        let revoking = group.standing().revoking.clone();
         batch.retain(|pending| group.find(pending.checkpoint.lease).is_some());
         // Until the poll thread hears of the loss, the generation may be one that Kafka never fences.
         let lost = self.member.assignment_lost();
-        // A new member's generation would pass the fence, for partitions that others have had since.
-        let id = id_of(&self.member);
-        let replaced = batch.iter().any(|each| id.is_empty() || each.holding.member != id);
+        // A new id, or a generation that has overtaken a revoke, would pass the fence for
+        // partitions that others have had since.
+        let now = Identity::of(&self.member);
+        let replaced = revoking.as_ref().is_some_and(|began| *began != now)
+            || batch.iter().any(|each| now.id.is_empty() || each.holding.member != now.id);
         let outcome = if lost || replaced {
             Err(anyhow!("the group has dropped this host"))
         } else {
-            self.commit(&batch, generation)
+            self.commit(&batch, generation.into())
         };
         drop(committing);
 
         let Err(error) = outcome else {
-            *group.unanswered() = None;
+            group.standing().unanswered = None;
             for Pending { checkpoint: Checkpoint { lease, cut, last, .. }, holding, .. } in batch {
                 cut.inspect(|&cut| holding.saved.store(cut, Ordering::Relaxed));
                 group.tell(Event::Saved { lease });
