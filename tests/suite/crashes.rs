@@ -15,6 +15,8 @@ on_brokers!(a_message_that_aborts_a_library_consumer, a_message_that_kills_the_h
 
 const MESSAGES: &str = "A1 B1 K1 C1 D1 A2 K2 B2 C2 D2";
 const NEIGHBOURS: [&str; 8] = ["A1", "A2", "B1", "B2", "C1", "C2", "D1", "D2"];
+/// Long enough for retries to find the port closed.
+const DOWNTIME: Duration = Duration::from_millis(300);
 /// Set when this binary is started again, to be the consumer.
 const AS_CONSUMER: &str = "RETAKE_TEST_AS_CONSUMER";
 
@@ -67,6 +69,7 @@ fn a_message_that_kills_the_http_service(kind: Kind) {
     wait_until(|| {
         while kills.recv_timeout(Duration::from_millis(500)).is_ok() {
             rig.service.close();
+            std::thread::sleep(DOWNTIME);
             rig.service.listen();
         }
         host.log().contains("dead-lettered")
@@ -74,6 +77,9 @@ fn a_message_that_kills_the_http_service(kind: Kind) {
     rig.settle("K1:dead K2:parked");
     host.stop();
     let succeeded = |body| rig.service.calls(body).last().is_some_and(|call| call.succeeded());
-    assert!(NEIGHBOURS.into_iter().all(succeeded));
+    for body in NEIGHBOURS {
+        let attempts = rig.service.attempts(body);
+        assert!(succeeded(body) && attempts.last() <= Some(&3), "{body}: {attempts:?}");
+    }
     rig.wait_for_dead_letters("K1");
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Millis, clip, time};
 
 const CUT_OFF: &str = "connection-lost";
+const UNSENT: &str = "connection-failed";
 
 /// How a call failed. Ledger entries store the position of a variant: only append.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -142,6 +143,15 @@ impl Error {
 
     pub(crate) fn is_cut_off(&self) -> bool {
         self.kind == ErrorKind::Error && self.type_name == CUT_OFF
+    }
+
+    /// The handler's service could not be reached, whichever message the call was for.
+    pub(crate) fn unsent(message: String) -> Self {
+        Self::new(ErrorKind::Connect, message).with_type(UNSENT)
+    }
+
+    pub(crate) fn is_unsent(&self) -> bool {
+        self.kind == ErrorKind::Connect && self.type_name == UNSENT
     }
 
     /// Cuts the type name, message and trace to at most these many bytes.

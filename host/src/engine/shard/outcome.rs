@@ -49,6 +49,8 @@ impl Shard {
         let key = self.lanes[lane].key().map_or(slot.seq, |key| self.lanes.fingerprint(key));
         let pause_is_free = match (slot.tried, slot.failed) {
             (false, _) => true,
+            // A message that no handler has seen cannot be the cause.
+            _ if error.is_unsent() => true,
             // It last failed under an earlier lease, so only the time of that is known.
             (true, 0) => {
                 slot.entry().last_failure().is_none_or(|last| circuit.last_success <= last.at)

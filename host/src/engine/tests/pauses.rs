@@ -53,6 +53,18 @@ fn a_poison_message_cannot_pose_as_an_outage() {
 }
 
 #[test]
+fn a_service_that_comes_and_goes_spends_no_attempt_of_a_message_that_it_never_saw() {
+    let mut rig = Rig::new("a1");
+    for other in ["b1", "c1", "d1"] {
+        let refused = Error::unsent("refused".into());
+        assert_eq!(rig.fail_with("a1", refused, pause(1_000), |failure| failure.attempt), 1);
+        rig.publish(other);
+        rig.wait(1_000);
+        rig.succeed(other);
+    }
+}
+
+#[test]
 fn health_counts_distinct_messages_since_the_last_success() {
     let mut rig = Rig::new("a1 b1 c1");
     let fail = |rig: &mut Rig, name| rig.fail_with(name, Error::from("no"), retry(0), |f| f.health);

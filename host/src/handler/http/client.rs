@@ -184,7 +184,7 @@ impl Client {
 
     fn unreachable(&self, cause: impl Into<Error>) -> Error {
         let message = format!("cannot connect to {}: {}", self.address(), cause.into().message);
-        Error::new(ErrorKind::Connect, message)
+        Error::unsent(message)
     }
 
     /// The status alone decides. A body that is long, slow or cut short changes nothing.
