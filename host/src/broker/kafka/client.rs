@@ -123,6 +123,8 @@ impl Clients {
             ("client.id", &client_id),
             ("allow.auto.create.topics", "false"),
             ("socket.keepalive.enable", "true"),
+            // Half of it passes between a new client's first connection and its second.
+            ("reconnect.backoff.ms", "20"),
             ("reconnect.backoff.max.ms", "2000"),
             ("enable.metrics.push", "false"),
         ];

@@ -27,6 +27,8 @@ use crate::broker::Event;
 use crate::ledger::{Key, Record};
 
 const POLL: Duration = Duration::from_millis(100);
+/// How long to wait for the marker that follows a ledger's last record.
+const MARKER: Duration = Duration::from_millis(1);
 /// How long one try at starting a restore waits, while other partitions' records do.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -48,6 +50,9 @@ struct Work {
     followed: BTreeMap<u32, Followed>,
     assigned: BTreeMap<u32, Arc<Holding>>,
     waiting: Waiting,
+    /// Those with at most a marker left to read. Kafka reports an end only when a fetch has waited
+    /// in vain, which would add that wait to each handover.
+    ending: Vec<u32>,
 }
 
 struct Followed {
@@ -92,21 +97,22 @@ impl Restorer {
                 next_try = Instant::now() + PATIENCE / 4;
             }
             let can_begin = !work.waiting.is_empty() && Instant::now() >= next_try;
-            match self.reader.next(if can_begin { Duration::ZERO } else { POLL })? {
+            let wait = if work.ending.is_empty() { POLL } else { MARKER };
+            match self.reader.next(if can_begin { Duration::ZERO } else { wait })? {
                 Some(Item::Record(index, message)) => {
                     if let Some(followed) = work.followed.get_mut(&index) {
                         self.take(followed, &message);
+                        if !followed.restored && message.offset() as u64 + 2 >= followed.end {
+                            work.ending.push(index);
+                        }
                     }
                 }
-                Some(Item::End(index)) => {
-                    if let Some(followed) = work.followed.get_mut(&index)
-                        && !followed.restored
-                        && self.position(index)? >= followed.end
-                    {
-                        self.end(followed);
+                Some(Item::End(index)) => self.end_if_read(index, &mut work)?,
+                None => {
+                    while let Some(index) = work.ending.pop() {
+                        self.end_if_read(index, &mut work)?;
                     }
                 }
-                None => {}
             }
         }
         Ok(())
@@ -121,6 +127,7 @@ impl Restorer {
         let ended: Vec<_> = ended.map(|(index, _)| index).collect();
         if !ended.is_empty() {
             self.reader.unfollow(&ended)?;
+            work.ending.retain(|index| !ended.contains(index));
         }
         holdings.retain(|holding| !work.followed.contains_key(&holding.partition.index));
         work.assigned = holdings.into_iter().map(|held| (held.partition.index, held)).collect();
@@ -176,7 +183,8 @@ impl Restorer {
                 batch: Vec::new(),
                 bytes: 0,
             };
-            work.followed.insert(indexes[at], followed);
+            work.followed.insert(*index, followed);
+            work.ending.extend((ledger_end[at] == 0).then_some(index));
         }
         Ok(())
     }
@@ -206,11 +214,15 @@ impl Restorer {
         }
     }
 
-    /// The offset after the last record or transaction marker that was read.
-    fn position(&self, index: u32) -> Result<u64> {
-        let positions =
-            offsets_in(&self.reader.consumer.position()?, &self.reader.topic, &[index])?;
-        Ok(positions[0].unwrap_or(0))
+    fn end_if_read(&self, index: u32, work: &mut Work) -> Result<()> {
+        if let Some(followed) = work.followed.get_mut(&index).filter(|it| !it.restored) {
+            // The offset after the last record or transaction marker that was read.
+            let read = offsets_in(&self.reader.consumer.position()?, &self.reader.topic, &[index])?;
+            if read[0].unwrap_or(0) >= followed.end {
+                self.end(followed);
+            }
+        }
+        Ok(())
     }
 
     fn end(&self, followed: &mut Followed) {
