@@ -20,7 +20,7 @@ pub use effects::{
 pub use settings::Settings;
 
 use self::circuit::Circuit;
-use self::shard::{Orphan, Shard, Share};
+use self::shard::{Orphan, Shard, Share, Spares};
 use self::throttle::Throttle;
 use crate::broker::{Event, Intake};
 use crate::ledger::{Lease, Owner, Shelf};
@@ -43,6 +43,8 @@ pub struct Engine {
     alone: bool,
     /// The shard that is served first.
     turn: usize,
+    /// The time of the latest poll, if it left no command waiting and only calls and intake followed.
+    tended: Option<Millis>,
     settled: bool,
     stopping: bool,
 }
@@ -51,6 +53,7 @@ pub struct Engine {
 struct Shared {
     settings: Settings,
     shelf: Box<dyn Shelf>,
+    spares: Spares,
     notices: Vec<Notice>,
     counts: Counts,
     /// What the ledgers are told of this host, and how often that has changed.
@@ -67,6 +70,7 @@ impl Engine {
             shared: Shared {
                 settings,
                 shelf,
+                spares: Spares::default(),
                 notices: Vec::new(),
                 counts: Counts::default(),
                 owner: None,
@@ -80,6 +84,7 @@ impl Engine {
             running: 0,
             alone: false,
             turn: 0,
+            tended: None,
             settled: false,
             stopping: false,
         }
@@ -96,6 +101,7 @@ impl Engine {
 
     /// Takes news from the broker. News of a lease that has ended is ignored.
     pub fn event(&mut self, event: Event, now: Millis) {
+        self.tended = None;
         let Self { shards, shared, .. } = self;
         match event {
             Event::Settled(settled) => self.settled = settled,
@@ -184,6 +190,7 @@ impl Engine {
 
     /// Takes the outcome of [`Copies`]: for each entry, whether the route confirmed it.
     pub fn copied(&mut self, lease: Lease, route: Option<&str>, confirmed: &[bool], now: Millis) {
+        self.tended = None;
         let Self { shards, shared, .. } = self;
         with(shards, lease, |shard| shard.copied(route, confirmed, now, shared));
     }
@@ -230,10 +237,25 @@ impl Engine {
             effects.checkpoints.extend(checkpoint);
         }
         effects.notices.append(&mut self.shared.notices);
+        self.tended = self.shards.iter().all(Shard::has_obeyed).then_some(now);
 
         let probes = self.circuits.iter().filter_map(|circuit| circuit.next_probe(now));
         let shards = self.shards.iter().filter_map(|shard| shard.next_wake(now, &self.shared));
         shards.chain(probes).chain(throttled_until).min()
+    }
+
+    /// As [`poll`](Self::poll), but for as long as calls can start, it does the rest only once a
+    /// millisecond. That part visits every partition, and costs more than a few quick calls.
+    pub fn poll_briefly(&mut self, now: Millis, effects: &mut Effects) -> Option<Millis> {
+        if self.tended == Some(now) {
+            let before = effects.calls.len();
+            self.dispatch(now, &mut effects.calls);
+            if effects.calls.len() > before {
+                effects.notices.append(&mut self.shared.notices);
+                return Some(now + 1);
+            }
+        }
+        self.poll(now, effects)
     }
 
     /// Whether nothing is left to try: the sources are read, and only operators can free the rest.

@@ -96,7 +96,8 @@ impl Driver {
             self.pool.take_outcomes(&mut outcomes);
             outcomes.drain(..).for_each(|outcome| self.settle(outcome, now));
 
-            let mut wake = if asked_to_stop { None } else { self.engine.poll(now, &mut effects) };
+            let mut wake =
+                if asked_to_stop { None } else { self.engine.poll_briefly(now, &mut effects) };
             if stopping.is_none() && (asked_to_stop || (drain && self.engine.is_drained())) {
                 self.observer.emit(Event::Stopping);
                 let patience = millis(self.config.handler.drain_timeout) + LAST_CHECKPOINT;

@@ -129,7 +129,7 @@ impl World {
         intake.into_iter().for_each(|intake| self.take_in(id, intake));
 
         let (host, mut effects) = (self.host(id), Effects::default());
-        let wake = host.engine.poll(now, &mut effects);
+        let wake = host.engine.poll_briefly(now, &mut effects);
         let Effects { calls, checkpoints, flows, copies, .. } = &effects;
         let acted = calls.len() + checkpoints.len() + flows.len() + copies.len() > 0;
         // The status record is kept fresh by whatever polls there are.

@@ -78,7 +78,7 @@ impl Shard {
                 (entry.death().map_or(0, |death| death.at), Second::origin(&entry));
             // A lane of its own keeps it out of its key's line until it is redriven.
             let lane = self.lanes.join(None);
-            let slot = Slot::new(seq, Place::Memory(Box::new(entry)));
+            let slot = Slot::new(seq, Place::Memory(shared.spares.fill(entry)));
             let id = self.slots.insert(Slot { lane: Some(lane), tried: true, stuck: true, ..slot });
             self.slots.store(id, origin);
             self.bury(id, Then::Continue, died, shared);

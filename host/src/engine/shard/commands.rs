@@ -29,6 +29,10 @@ impl Shard {
         }
     }
 
+    pub fn has_obeyed(&self) -> bool {
+        self.commands.is_empty()
+    }
+
     /// Says whether the order is complete.
     fn carry_out(
         &mut self,

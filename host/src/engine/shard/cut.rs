@@ -220,7 +220,7 @@ impl Shard {
     }
 
     /// Raises `forced` to whatever has been waited for long enough.
-    fn force(&mut self, last: bool, now: Millis, shared: &Shared) {
+    fn force(&mut self, last: bool, now: Millis, shared: &mut Shared) {
         while let Some((_, offset)) = self.cut.held.pop_front_if(|(due, _)| *due <= now) {
             while self.inflow.unseen.front().is_some_and(|next| next.offset() <= offset) {
                 let lane = self.admit(shared).expect("one is unseen");

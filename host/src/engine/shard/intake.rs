@@ -105,7 +105,7 @@ impl Shard {
     }
 
     /// Puts the next unseen message at the end of its lane.
-    pub(super) fn admit(&mut self, shared: &Shared) -> Option<LaneId> {
+    pub(super) fn admit(&mut self, shared: &mut Shared) -> Option<LaneId> {
         let mut message = self.inflow.unseen.pop_front()?;
         let weight = weigh(&message);
         self.inflow.unseen_weight -= weight;
@@ -115,8 +115,8 @@ impl Shard {
         shared.settings.key.apply(&mut message);
         let lane = self.lanes.join(shared.settings.ordering.lane(&message));
         let (siblings, state) = (self.siblings, State::Parked);
-        let entry = Box::new(Entry { seq, version: 0, siblings, state, message, history: None });
-        let slot = Slot::new(seq, Place::Memory(entry));
+        let entry = Entry { seq, version: 0, siblings, state, message, history: None };
+        let slot = Slot::new(seq, Place::Memory(shared.spares.fill(entry)));
         let id = self.slots.insert(Slot { lane: Some(lane), weight: weight as u32, ..slot });
         self.lanes[lane].line.push_back(id);
         self.cut.enter(SlotRef { seq, id });

@@ -8,6 +8,7 @@ use std::ops::{Index, IndexMut};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
+use smallvec::SmallVec;
 
 use super::slots::SlotId;
 
@@ -18,7 +19,8 @@ const KEEP: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Lane {
-    key: Vec<u8>,
+    /// Inline, as comparing it would otherwise wait for memory.
+    key: SmallVec<[u8; 40]>,
     /// `None` for a message without a key, which has a lane to itself.
     hash: Option<u64>,
     /// In sequence order.
@@ -55,7 +57,7 @@ impl Lanes {
         let Self { lanes, spare, by_key, hasher } = self;
         let Some(key) = key else { return open(lanes, spare) };
         let hash = hasher.hash_one(key);
-        let same = |&id: &LaneId| lanes[id as usize].key == key;
+        let same = |&id: &LaneId| *lanes[id as usize].key == *key;
         match by_key.entry(hash, same, |&id| lanes[id as usize].hash.unwrap_or_default()) {
             Entry::Occupied(found) => *found.get(),
             Entry::Vacant(vacant) => {

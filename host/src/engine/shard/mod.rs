@@ -14,6 +14,7 @@ mod pages;
 mod ready;
 mod restore;
 mod slots;
+mod spares;
 mod standing;
 mod suspects;
 mod tally;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 pub(super) use self::intake::Share;
 pub(super) use self::ready::Pick;
+pub(super) use self::spares::Spares;
 
 use self::adopt::Adopted;
 use self::cut::Cut;
@@ -195,7 +197,7 @@ impl Shard {
             && nothing_to_try
             && self.running == 0
             && self.locks.is_empty()
-            && self.commands.is_empty()
+            && self.has_obeyed()
             && self.cut.is_saved()
             && self.outboxes.iter().all(Outbox::has_tried_all)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Shard;
 use super::lanes::LaneId;
-use super::slots::{Slot, SlotId, Slots, Step};
+use super::slots::{Place, Slot, SlotId, Slots, Step};
 use crate::engine::circuit::{Circuit, Tick};
 use crate::engine::{Notice, Shared, history};
 use crate::ledger::{Death, State};
@@ -29,6 +29,9 @@ impl Shard {
             let mut message = entry.message.clone();
             message.set_attempt(history.attempts.saturating_add(1));
             shared.notices.push(Notice::Recovered { message, at: now });
+        }
+        if let Place::Memory(entry) = slot.place {
+            shared.spares.keep(entry);
         }
         shared.counts.succeeded += 1;
         started

@@ -136,7 +136,7 @@ impl Shard {
         lane.head().filter(|&head| lane.calls == 0 && self.slots[head].step == Step::Ready)
     }
 
-    fn pick(&mut self, pick: Pick, shared: &Shared) -> Option<SlotId> {
+    fn pick(&mut self, pick: Pick, shared: &mut Shared) -> Option<SlotId> {
         if pick.first_attempts
             && let Some(id) = self.pop(Kind::FirstAttempt, |ready| &mut ready.next)
         {
@@ -177,7 +177,7 @@ impl Shard {
     }
 
     /// Admits messages until one has its lane to itself.
-    fn admit_runnable(&mut self, shared: &Shared) -> Option<SlotId> {
+    fn admit_runnable(&mut self, shared: &mut Shared) -> Option<SlotId> {
         while !self.is_full(shared) {
             let lane = self.admit(shared)?;
             if self.lanes[lane].line.len() == 1

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::Shard;
 use super::lanes::LaneId;
 use super::pages::Pages;
+use super::spares::Boxed;
 use super::tally::{Moments, Second};
 use crate::engine::Shared;
 use crate::engine::circuit::Tick;
@@ -58,7 +59,7 @@ pub(super) struct Slot {
 }
 
 pub(super) enum Place {
-    Memory(Box<Entry>),
+    Memory(Boxed),
     Shelf(Ticket),
 }
 
@@ -195,7 +196,7 @@ impl Shard {
         if matches!(self.slots[id].place, Place::Shelf(_)) {
             let entry = self.peek(id, shared)?;
             self.slots[id].free(shared);
-            self.slots[id].place = Place::Memory(Box::new(entry));
+            self.slots[id].place = Place::Memory(shared.spares.fill(entry));
         }
         Some(self.slots[id].entry())
     }
