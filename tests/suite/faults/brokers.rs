@@ -9,7 +9,7 @@ use crate::support::rabbitmq::{self, Rabbit};
 use crate::support::{Proxy, Rig, Site, wait_until};
 
 pub const HOSTS: usize = 3;
-const WIDTH: usize = 6;
+pub const WIDTH: usize = 6;
 
 pub trait Brokers {
     type Site: Site;

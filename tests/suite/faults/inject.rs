@@ -1,16 +1,17 @@
 //! The faults. Each strikes while messages are being handled. Their lengths are part of the
 //! schedule, so these sleeps wait for nothing.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use super::attempts::MAX_ATTEMPTS;
 use super::brokers::{Brokers, HOSTS};
+use super::logs::owned;
 use super::run::Run;
-use crate::support::{Doubt, Host, Site};
+use crate::support::{Doubt, Host, wait_for, wait_until};
 
-/// Longer than any broker here takes to give a host up and hand its share to another.
-const TAKEOVER: Duration = Duration::from_secs(20);
 /// Longer than the session timeout of either group protocol on the test brokers.
 const SESSION: Duration = Duration::from_secs(8);
 
@@ -61,9 +62,16 @@ impl Fault {
 impl<B: Brokers> Run<B> {
     pub fn inject(&mut self, fault: Fault) {
         let (host, node) = (self.random.usize(..HOSTS), self.random.usize(..self.brokers.nodes()));
-        if fault == Fault::FullDisk {
-            self.replace(host, with_own_disk(&self.command(host)));
-            fill_disk(&self.hosts[host], true);
+        match fault {
+            Fault::FullDisk => {
+                self.replace(host, with_own_disk(&self.command(host)));
+                fill_disk(&self.hosts[host], true);
+            }
+            // A host that has just been restarted has nothing to lose yet.
+            Fault::Zombie | Fault::Stall => wait_until(|| !self.share(host).is_empty()),
+            // These do away with copies.
+            Fault::MissingRoute | Fault::Redrive => self.await_copies(),
+            _ => {}
         }
         self.feed();
         let (name, from) = (self.hosts[host].name.clone(), Instant::now());
@@ -71,15 +79,9 @@ impl<B: Brokers> Run<B> {
         match fault {
             Fault::Kill => self.kill(host),
             Fault::Zombie => {
-                // A host that has just been restarted has nothing to lose yet.
-                let began = Instant::now();
-                while owned(&self.hosts[host]) == 0 && began.elapsed() < TAKEOVER {
-                    sleep(Duration::from_millis(200));
-                }
-                let takeovers = self.takeovers();
                 self.hosts[host].signal("STOP");
                 self.doubt(&[name], from);
-                self.await_takeover(host, takeovers);
+                self.await_takeover(host);
                 self.hosts[host].signal("CONT");
             }
             Fault::Rebalances => {
@@ -104,9 +106,8 @@ impl<B: Brokers> Run<B> {
                 self.doubt(&[name], from);
             }
             Fault::Stall => {
-                let takeovers = self.takeovers();
                 self.brokers.line(host).iter().for_each(|proxy| proxy.stall(true));
-                self.await_takeover(host, takeovers);
+                self.await_takeover(host);
                 self.brokers.line(host).iter().for_each(|proxy| proxy.stall(false));
                 self.doubt(&[name], from);
             }
@@ -116,9 +117,8 @@ impl<B: Brokers> Run<B> {
                 self.rig.service.listen();
             }
             Fault::MissingRoute => {
-                for source in self.rig.site.sources() {
-                    B::remove(&self.rig.site, &format!("{source}.{}.dlq", self.rig.name));
-                }
+                self.remove_routes();
+                self.try_routes();
             }
             Fault::FullDisk => {
                 self.catch_up_fully();
@@ -127,7 +127,7 @@ impl<B: Brokers> Run<B> {
             Fault::Reload => {
                 let reloads = self.hosts[host].log().matches("policy reloaded").count();
                 // It only has to differ from the last one.
-                let attempts = self.random.u32(5..1 << 30);
+                let attempts = self.random.u32(MAX_ATTEMPTS..1 << 30);
                 self.write_configs(&format!("policy.settings.max_attempts = {attempts}"));
                 self.hosts[host].wait_for_logs("policy reloaded", reloads + 1);
             }
@@ -176,28 +176,22 @@ impl<B: Brokers> Run<B> {
         self.hosts.insert(host, self.launch(with));
     }
 
-    fn takeovers(&self) -> usize {
-        self.hosts.iter().map(|host| host.log().matches("took over").count()).sum()
+    fn share(&self, host: usize) -> BTreeSet<String> {
+        owned(&self.hosts[host].log())
     }
 
-    /// A host that owns nothing, as a new one may, has nothing to be taken over.
-    fn await_takeover(&mut self, host: usize, before: usize) {
-        let (began, expected) = (Instant::now(), owned(&self.hosts[host]).max(1));
-        // The takeovers that are counted may be an earlier fault's, so a session must pass as well.
-        while (self.takeovers() < before + expected || began.elapsed() < SESSION)
-            && began.elapsed() < TAKEOVER
-        {
-            sleep(Duration::from_millis(200));
-        }
+    /// Waits until the others own everything that a host had when it fell silent.
+    fn await_takeover(&mut self, host: usize) {
+        let share = self.share(host);
+        // Another host may still claim what an earlier fault took from it.
+        sleep(SESSION);
+        wait_for(BTreeSet::new(), || {
+            let others = (0..HOSTS).filter(|&other| other != host);
+            others.fold(share.clone(), |left, other| &left - &self.share(other))
+        });
+        self.seized += share.len();
         sleep(Duration::from_millis(self.random.u64(..1500)));
     }
-}
-
-fn owned(host: &Host) -> usize {
-    let log = host.log();
-    let [won, given, lost] =
-        ["took over", "handed over", "lost the partition"].map(|text| log.matches(text).count());
-    won.saturating_sub(given + lost)
 }
 
 /// The same command, fit for `fill_disk`: a write past the limit fails rather than ends the process,

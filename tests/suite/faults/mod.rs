@@ -3,8 +3,11 @@
 //! `RETAKE_TEST_SEED` picks another schedule. Timing is real, so a seed repeats the faults and the
 //! traffic, but not every race.
 
+mod attempts;
 mod brokers;
+mod copies;
 mod inject;
+mod logs;
 mod run;
 
 use self::brokers::{Brokers, KafkaNodes, RabbitNodes};

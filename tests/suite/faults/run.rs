@@ -5,7 +5,9 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::attempts::{self, Deaths};
 use super::brokers::{Brokers, HOSTS};
+use super::copies::Copies;
 use crate::support::load::{Progress, flaky, judge};
 use crate::support::{Doubt, Host, Msg, PATIENCE, Reply, Rig, Site, wait_for};
 
@@ -33,9 +35,12 @@ pub struct Run<B: Brokers> {
     pub mood: Arc<Mutex<Mood>>,
     /// Starts the keys' names.
     pub generation: usize,
+    pub produced: Vec<Msg>,
+    pub copies: Copies,
+    /// Partitions that were taken from a frozen or stalled host.
+    pub seized: usize,
     /// Messages for each fault.
     slice: usize,
-    produced: Vec<Msg>,
     progress: Progress,
     began: Instant,
 }
@@ -49,7 +54,7 @@ impl<B: Brokers> Run<B> {
         let mood = Arc::<Mutex<Mood>>::default();
         let (shared, mut usual) = (Arc::clone(&mood), flaky(random.u64(..)));
         rig.service.answer(move |call| match &*shared.lock().unwrap() {
-            mood if mood.poison.contains(&call.body) => 422.into(),
+            mood if mood.poison.contains(&call.body) => attempts::POISON.into(),
             mood if mood.slow => Reply { delay: Duration::from_millis(250), ..usual(call) },
             _ => usual(call),
         });
@@ -63,6 +68,8 @@ impl<B: Brokers> Run<B> {
             generation: 0,
             slice,
             produced: Vec::new(),
+            copies: Copies::default(),
+            seized: 0,
             progress: Progress::default(),
             began: Instant::now(),
         };
@@ -83,7 +90,12 @@ impl<B: Brokers> Run<B> {
     }
 
     pub fn command(&self, host: usize) -> Command {
-        self.rig.command(&format!("run -c {host}.toml"))
+        self.run_with(&format!("-c {host}.toml"))
+    }
+
+    /// At any higher level, the log leaves out decisions when there are many.
+    fn run_with(&self, options: &str) -> Command {
+        self.rig.command(&format!("run --log-level debug {options}"))
     }
 
     pub fn launch(&self, command: Command) -> Host {
@@ -97,13 +109,18 @@ impl<B: Brokers> Run<B> {
         self.hosts.iter_mut().for_each(|host| host.wait_for_log("started"));
     }
 
+    /// Notes the next message, whose body ends in its number.
+    pub fn add(&mut self, key: &str) {
+        self.produced.push(Msg::new(key, format!("{key}-{}", self.produced.len())));
+    }
+
     /// Produces one slice, and returns while it is being handled.
     pub fn feed(&mut self) {
         let first = self.produced.len();
         self.catch_up(first.saturating_sub(self.slice));
-        for number in first..first + self.slice {
+        for _ in 0..self.slice {
             let key = format!("g{}k{}", self.generation, self.random.usize(..KEYS));
-            self.produced.push(Msg::new(&key, format!("{key}-{number}")));
+            self.add(&key);
         }
         let poison = self.random.choose_multiple(&self.produced[first..], POISON);
         self.mood.lock().unwrap().poison.extend(poison.into_iter().map(Msg::text));
@@ -125,7 +142,7 @@ impl<B: Brokers> Run<B> {
         self.mood.lock().unwrap().slow = false;
         wait_for("", || {
             self.redrive();
-            self.rig.drain();
+            self.rig.spawn(self.run_with("--drain")).exit().ok();
             self.rig.held()
         });
     }
@@ -167,6 +184,8 @@ impl<B: Brokers> Run<B> {
 
     /// Lets everything finish, judges the run, and says what it came to.
     pub fn finish(mut self) -> String {
+        self.try_routes();
+        self.await_copies();
         self.catch_up_fully();
         self.hosts.drain(..).for_each(|host| drop(host.stop()));
         // Repeats may still be under way, and one of them may be a dead letter again.
@@ -182,9 +201,15 @@ impl<B: Brokers> Run<B> {
         assert!(!logs.contains("panicked"));
         let lost = logs.matches("lost the partition").count();
         assert!(lost > 0, "no host was ever fenced");
+        let verdict = self.rig.service.inspect(|calls| attempts::check(calls, &logs));
+        let Deaths { poisoned, exhausted } = verdict.unwrap_or_else(|fault| panic!("{fault}"));
+        self.read_copies();
+        let (copies, seized) = (self.copies.seen.len(), self.seized);
+        assert!(poisoned + exhausted >= copies, "the logs leave out some of {copies} deaths");
         format!(
             "{}, {calls} calls, none lost or out of order, {duplicates} duplicates, \
-             {lost} leases lost",
+             {poisoned} deaths by poison and {exhausted} by spent attempts, {copies} copies \
+             checked, {lost} leases lost, {seized} taken from a silent host",
             self.standing()
         )
     }
