@@ -3,7 +3,7 @@
 mod browser;
 mod chromium;
 mod console;
-mod metrics;
+pub mod metrics;
 mod monitoring;
 mod web;
 mod webhook;
