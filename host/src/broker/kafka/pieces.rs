@@ -148,6 +148,7 @@ impl Joiner {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::mutate::fuzz;
 
     fn write(seq: u64, size: usize, random: &mut fastrand::Rng) -> Record {
         let mut value = vec![0; size];
@@ -197,6 +198,52 @@ mod tests {
             assert_eq!(joiner.join(*name, value.as_deref()), None);
         }
         assert!(joiner.finish().unwrap_err().to_string().contains("entry/7"));
+    }
+
+    #[test]
+    fn fuzz_damaged_pieces_give_the_whole_entry_or_an_error() {
+        let (first, second) = (seal(b"abc"), seal(b"xyz"));
+        let log: [(&str, &[u8]); 9] = [
+            ("voucher", b"retake/1 7 9 id"),
+            ("entry/7/0", b"ab"),
+            ("entry/7/1", b"c"),
+            ("entry/7", &first),
+            ("command/3", b"\x01plain"),
+            ("entry/8/0", b"xyz"),
+            ("entry/8", &second),
+            ("entry/8/1", b""),
+            ("status", b"\x01plain"),
+        ];
+        fuzz(|mutator| {
+            // For each key, whether its latest record was given out.
+            let (mut joiner, mut given) = (Joiner::default(), HashMap::default());
+            for (name, value) in log.repeat(2) {
+                let (name, value) = (mutator.rarely(name.as_bytes()), mutator.rarely(value));
+                let Ok(name) = Name::parse(&name) else { continue };
+                assert_eq!(Name::parse(name.to_string().as_bytes()), Ok(name));
+                let value = (!value.is_empty()).then_some(&value[..]);
+                let record = joiner.join(name, value);
+                let Name::Whole(key) = name else {
+                    assert_eq!(record, None);
+                    continue;
+                };
+                let wanted = match value {
+                    Some(value) if value == first => Some(&b"abc"[..]),
+                    Some(value) if value == second => Some(&b"xyz"[..]),
+                    other => other,
+                };
+                let sealed = value.is_some_and(|value| value.starts_with(&SEAL));
+                given.insert(key, record.is_some());
+                match record {
+                    Some(record) => {
+                        assert_eq!((record.key, record.value.as_deref()), (key, wanted));
+                        assert!(!sealed || wanted != value, "a damaged seal passed for an entry");
+                    }
+                    None => assert!(sealed),
+                }
+            }
+            assert_eq!(joiner.finish().is_ok(), given.values().all(|&given| given));
+        });
     }
 
     #[test]

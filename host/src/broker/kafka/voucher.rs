@@ -35,6 +35,7 @@ impl fmt::Display for Voucher {
 #[cfg(test)]
 mod tests {
     use super::Voucher;
+    use crate::mutate::fuzz;
 
     #[test]
     fn the_first_format_stays_readable() {
@@ -42,5 +43,19 @@ mod tests {
         let voucher = Voucher::parse(text.as_bytes()).unwrap();
         assert_eq!((voucher.cut, voucher.to_string()), (1207, text.to_owned()));
         assert_eq!(Voucher::parse(b""), None);
+    }
+
+    #[test]
+    fn fuzz_a_voucher_is_refused_or_reads_back() {
+        let samples = ["retake/1 1207 99 retake.billing.ff", "retake/1 0 18446744073709551615 a b"];
+        fuzz(|mutator| {
+            let sample = mutator.pick(&samples);
+            let text = mutator.mutate(sample.as_bytes());
+            let Some(voucher) = Voucher::parse(&text) else { return };
+            let words: Vec<_> = str::from_utf8(&text).unwrap().split(' ').collect();
+            assert_eq!((words[0], words[1].parse()), ("retake/1", Ok(voucher.cut)));
+            assert_eq!(words[3..].join(" "), voucher.transactional_id);
+            assert_eq!(Voucher::parse(voucher.to_string().as_bytes()), Some(voucher));
+        });
     }
 }

@@ -5,7 +5,7 @@ use tempfile::TempDir;
 
 use super::topic::{MAX_LINE, MOST_MESSAGES};
 use super::*;
-use crate::ledger::Key;
+use crate::ledger::{Command, Entry, Key, Order, State, Status};
 use crate::model::Message;
 
 struct Folder {
@@ -211,6 +211,54 @@ fn the_stored_digest_never_changes() {
     let mut folder = Folder::with(lines("a b"));
     folder.read();
     assert_eq!(folder.mark, Mark { count: 2, digest: 0x5dbe_8f58_552c_b2d7 });
+}
+
+/// A ledger as the first format stores it, two messages into its topic. It is never edited.
+const FORMAT_1: &str = "
+    PRAGMA journal_mode = WAL;
+    PRAGMA user_version = 1;
+    CREATE TABLE entries (seq INTEGER PRIMARY KEY, value BLOB NOT NULL);
+    CREATE TABLE commands (
+        arrival INTEGER PRIMARY KEY AUTOINCREMENT, id INTEGER NOT NULL UNIQUE, value BLOB NOT NULL);
+    CREATE TABLE status (id INTEGER PRIMARY KEY, value BLOB NOT NULL);
+    CREATE TABLE progress (cut, digest);
+    INSERT INTO entries VALUES
+        (1300, x'01940a070c0000ffffffff0fffffffff0f03ffffffff0f0109006d2d31');
+    INSERT INTO commands VALUES (4, 8, x'0180d095ffbc3102'), (6, -1, x'0180d095ffbc3103');
+    INSERT INTO status VALUES
+        (0, x'0180d095ffbc31020103613a31037040310103040501060101037768790708');
+    INSERT INTO progress VALUES (2, 0x5dbe8f58552cb2d7);";
+
+#[test]
+fn a_ledger_of_the_first_format_opens_whole_and_takes_writes() {
+    let mut folder = Folder::with(lines("a b c"));
+    rusqlite::Connection::open(&folder.files.ledger).unwrap().execute_batch(FORMAT_1).unwrap();
+    let (mut store, mut records) = (Store::open(&folder.files.ledger).unwrap(), Vec::new());
+    let take = |page| {
+        records.extend(page);
+        true
+    };
+    store.scan(take).unwrap();
+    let keys: Vec<_> = records.iter().map(|record| record.key).collect();
+    assert_eq!(keys, [Key::Entry(1300), Key::Status, Key::Command(8), Key::Command(u64::MAX)]);
+    let value = |at: usize| records[at].value.as_ref().unwrap();
+    let entry = Entry::decode(&folder.files.partition, value(0)).unwrap();
+    assert_eq!((entry.seq, entry.state), (1300, State::Waiting { due: 9 }));
+    assert_eq!(Status::decode(value(1)).unwrap().next_seq, 8);
+    let orders = [2, 3].map(|at| Command::decode(value(at)).unwrap().order);
+    assert_eq!(orders, [Order::Pause, Order::Resume]);
+
+    folder.mark = store.mark().unwrap();
+    folder.restart();
+    assert_eq!(folder.read(), "2:c");
+    let command = Record { key: Key::Command(1), ..records[2].clone() };
+    records.push(command.clone());
+    records[2..4].iter_mut().for_each(|done| done.value = None);
+    store.save(&records, Some(folder.mark)).unwrap();
+    assert_eq!(
+        (store.new_commands().unwrap(), store.mark().unwrap()),
+        (vec![command], folder.mark)
+    );
 }
 
 #[test]
