@@ -8,11 +8,13 @@ pub use crate::cli::main;
 pub mod broker {
     #[cfg(feature = "kafka")]
     pub use crate::broker::kafka::{Clients, Queue};
+    #[cfg(feature = "rabbitmq")]
+    pub use crate::broker::rabbitmq::{Dialer, REST_PER_PREFETCH, Siphon, Unpacker};
     pub use crate::broker::{Broker, Event, Intake, Letter, Link, Pace, Request, Severity, open};
 }
 
 pub mod config {
-    pub use crate::config::{Destination, HttpConfig, KafkaConfig};
+    pub use crate::config::{Destination, HttpConfig, KafkaConfig, RabbitConfig};
 }
 
 pub mod engine {

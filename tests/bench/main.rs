@@ -17,7 +17,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::contenders::Job;
 use crate::report::Series;
-use crate::row::{Broker, Contender};
+use crate::row::{Broker, Contender, Row, Work};
 use crate::stage::{Kafka, Stage};
 
 /// Benchmarks retake beside its peers and beside a bare client.
@@ -44,7 +44,10 @@ struct Options {
     /// Another line for retake's config, such as "ledger.memory = '16MB'"
     #[arg(long, value_name = "LINE")]
     config: Vec<String>,
-    /// The most seconds that a peer is warmed up, and then measured
+    /// The most seconds that a peer is warmed up
+    #[arg(long, value_name = "SECONDS", default_value_t = 10)]
+    warm_up: u64,
+    /// The most seconds that a peer is measured
     #[arg(long, value_name = "SECONDS", default_value_t = 4)]
     patience: u64,
     /// The time after which a run has failed
@@ -93,7 +96,7 @@ impl Options {
         for row in rows {
             let chosen = |who: &&Contender| self.only.is_empty() || self.only.contains(who);
             for &contender in row.contenders.iter().filter(chosen) {
-                all.push(Series { row: row.clone(), contender, samples: Vec::new() });
+                all.push(Series { row: row.as_run_by(contender), contender, rounds: Vec::new() });
             }
         }
         ensure!(!all.is_empty(), "those rows have no such contender; see --list");
@@ -141,36 +144,40 @@ async fn measure(options: &Options) -> Result<()> {
     if options.clean {
         return Kafka::connect()?.delete(|topic| topic.starts_with("bench-")).await;
     }
-    let (stage, mut all, mut failures) = (Stage::new(options).await?, options.selection()?, 0);
+    let (stage, mut all) = (Stage::new(options).await?, options.selection()?);
     for _ in 0..options.rounds {
-        for Series { row, contender, samples } in &mut all {
-            // Whoever reads a topic first may find it on disk, and that is always the bare loop.
-            if *contender == Contender::Bare && row.broker == Broker::Kafka && row.delay.is_zero() {
-                stage.run(row, *contender).await?;
+        for Series { row, contender, rounds } in &mut all {
+            if reads_first(row, *contender)
+                && let Err(error) = stage.run(row, Contender::Bare).await
+            {
+                eprintln!("{:17}the unmeasured read FAILED: {error:#}", row.name);
             }
             let started = Instant::now();
             let outcome = stage.run(row, *contender).await;
             eprint!("{:17}{contender:20}{:5.1} s ", row.name, started.elapsed().as_secs_f64());
-            match outcome {
-                Ok(sample) => {
-                    eprintln!("{}", report::progress(&sample));
-                    samples.push(sample);
-                }
-                Err(error) => {
-                    eprintln!("FAILED: {error:#}");
-                    // A peer that fails only misses the round.
-                    failures += usize::from(!contender.is_peer());
-                }
+            match &outcome {
+                Ok(sample) => eprintln!("{}", report::progress(sample)),
+                Err(error) => eprintln!("FAILED: {error:#}"),
             }
+            rounds.push(outcome.ok());
         }
     }
-    all.retain(|one| !one.samples.is_empty());
-    for (_, table) in report::tables(&all).iter().filter(|(_, table)| !table.is_empty()) {
-        print!("\n{table}");
+    let tables = report::tables(&all).map(|(_, table)| table);
+    for text in tables.iter().chain([&report::gaps(&all)]).filter(|text| !text.is_empty()) {
+        print!("\n{text}");
     }
-    ensure!(failures == 0, "{failures} of the runs failed");
     if options.publish {
         report::publish(&all, options.rounds)?;
     }
+    // A peer that fails only misses the round.
+    let own = all.iter().filter(|one| !one.contender.is_peer());
+    let failures: usize = own.map(Series::missed).sum();
+    ensure!(failures == 0, "{failures} of the runs failed");
     Ok(())
+}
+
+/// Whoever reads a topic first may find it on disk, so the bare loop goes before, unmeasured.
+fn reads_first(row: &Row, contender: Contender) -> bool {
+    let is_first = contender == Contender::Bare || matches!(row.work, Work::Beside(_));
+    is_first && row.broker == Broker::Kafka && row.delay.is_zero()
 }

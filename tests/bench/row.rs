@@ -96,10 +96,19 @@ pub struct Row {
     pub broker: Broker,
     pub work: Work,
     pub data: Data,
+    /// A peer gets this many times the messages, where a JVM would not warm up on fewer.
+    pub peer_scale: u32,
     pub faults: Faults,
     pub concurrency: usize,
     /// How long a call waits.
     pub delay: Duration,
     /// More of retake's config, with dotted keys.
     pub config: String,
+}
+
+impl Row {
+    pub fn as_run_by(&self, contender: Contender) -> Self {
+        let times = if contender.is_peer() { self.peer_scale } else { 1 };
+        Self { data: Data { messages: self.data.messages * times, ..self.data }, ..self.clone() }
+    }
 }

@@ -8,6 +8,8 @@ use crate::row::{Broker, Faults, Field, Row, Work};
 
 const USUAL: Data =
     Data { messages: 2_000_000, keys: Keys::Even(10_000), partitions: 6, body: 200, headers: 0 };
+/// For the headline rows, whose span would otherwise last about half a second.
+const LONG: Data = Data { messages: 6_000_000, ..USUAL };
 const PARKED: Data = Data { messages: 1_000_000, keys: Keys::Held(500), body: 1000, ..USUAL };
 const QUORUM: Broker = Broker::RabbitMq { queue_type: "quorum" };
 
@@ -34,6 +36,7 @@ fn alone(name: &'static str, about: &'static str) -> Row {
         broker: Broker::Kafka,
         work: Work::Backlog,
         data: USUAL,
+        peer_scale: 1,
         faults: Faults::None,
         concurrency: 64,
         delay: Duration::ZERO,
@@ -63,15 +66,18 @@ fn kafka() -> Vec<Row> {
     vec![
         Row {
             contenders: &[Bare, Retake, SpringKafka, ParallelConsumer],
+            data: LONG,
             ..alone("healthy", "Kafka, no-op handler")
         },
         Row {
             contenders: &[Retake, SpringKafka, SpringRetryTopics, ParallelConsumer],
+            data: LONG,
             ..failing("failing", "10% fail once, 0.1% are poison", "")
         },
         Row {
             contenders: &[Bare, Retake, ParallelConsumer],
             data: sized(300_000),
+            peer_scale: 20,
             concurrency: 1000,
             delay: Duration::from_millis(10),
             ..alone("slow", "10 ms handler, concurrency 1,000")
@@ -79,8 +85,16 @@ fn kafka() -> Vec<Row> {
         steady("steady", "10,000 messages a second", Faults::None),
         steady("steady-failing", "the same while 1% of keys fail", Faults::Keys),
         Row { work: Work::Park(PARKED), ..alone("park", "parking 1,000,000 messages of 1 kB") },
-        Row { work: Work::Restore(PARKED), ..paired("restore", "restoring that ledger") },
-        Row { work: Work::Beside(PARKED), ..alone("parked", "no-op handler beside that ledger") },
+        Row {
+            work: Work::Restore(PARKED),
+            data: LONG,
+            ..paired("restore", "restoring that ledger")
+        },
+        Row {
+            work: Work::Beside(PARKED),
+            data: LONG,
+            ..alone("parked", "no-op handler beside that ledger")
+        },
     ]
 }
 
@@ -96,6 +110,7 @@ fn others() -> Vec<Row> {
             contenders: &[Bare, Retake, SpringAmqp],
             broker: QUORUM,
             data: sized(150_000),
+            peer_scale: 4,
             ..alone("rabbitmq", "RabbitMQ quorum queue, no-op handler")
         },
         Row { work: Work::Http, data: sized(300_000), ..paired("http", "HTTP handler") },

@@ -5,22 +5,22 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use futures_util::StreamExt;
 use http::header::{CONTENT_TYPE, HOST};
 use http::{Request, Uri};
 use http_body_util::Full;
 use hyper_util::rt::TokioIo;
-use lapin::Connection;
 use lapin::options::BasicAckOptions;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
-use retake::internals::broker::{Clients, Queue};
-use retake::internals::config::KafkaConfig;
+use retake::internals::broker::{Clients, Dialer, Queue, REST_PER_PREFETCH, Siphon, Unpacker};
+use retake::internals::config::{KafkaConfig, RabbitConfig};
+use retake::internals::model::Partition;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
 use super::Job;
+use super::delay::Delay;
 use crate::data::Data;
 use crate::meter::{Mark, Sample};
 use crate::row::{PREFETCH, Row};
@@ -89,19 +89,36 @@ pub fn ledger(job: &Job, held: Data) -> Result<Sample> {
     start.until(Mark::now(held.messages.into()))
 }
 
+/// Unpacks deliveries in batches as retake does, which is faster than lapin's own consumer.
 pub async fn rabbitmq(job: &Job, row: &Row) -> Result<Sample> {
+    let config = RabbitConfig {
+        urls: vec![job.address.as_str().into()],
+        key: None,
+        ca: None,
+        identity: None,
+        prefetch: PREFETCH.into(),
+        hold_limit: Duration::MAX,
+        assumed_delivery_limit: u64::MAX,
+    };
+    let fit = || {
+        // From 1, so that a message's offset is its delivery tag.
+        let unpacker = Unpacker::new(&Partition::new(&job.source, 0), None);
+        let (siphon, arrivals) = Siphon::new(unpacker, 1, REST_PER_PREFETCH * PREFETCH.into());
+        (Some(siphon), arrivals)
+    };
     let tally = Tally::new(row);
-    let connection = Connection::connect(&job.address, Default::default()).await?;
-    let channel = connection.create_channel().await?;
-    channel.basic_qos(PREFETCH, Default::default()).await?;
-    let queue = job.source.as_str().into();
-    let consuming = channel.basic_consume(queue, "".into(), Default::default(), Default::default());
-    let mut deliveries = consuming.await?;
+    let (mut line, mut arrivals) = Dialer::new(&job.name, &config)?.dial_with("bare", fit).await?;
+    let channel = line.channel().await?;
+    line.subscribe(&channel, &job.source, Some(PREFETCH)).await?;
+    let (mut handled, mut acknowledged) = (0, 0);
     while !tally.is_complete() {
-        let delivery = deliveries.next().await.context("the subscription ended")??;
-        tally.handle(&delivery.data);
-        if delivery.delivery_tag.is_multiple_of(u64::from(PREFETCH) / 4) {
-            channel.basic_ack(delivery.delivery_tag, BasicAckOptions { multiple: true }).await?;
+        for arrival in arrivals.recv().await.context("the subscription ended")?? {
+            tally.handle(arrival.message.body());
+            handled = arrival.message.offset();
+        }
+        if handled - acknowledged >= u64::from(PREFETCH) / 4 {
+            channel.basic_ack(handled, BasicAckOptions { multiple: true }).await?;
+            acknowledged = handled;
         }
     }
     tally.sample()
@@ -121,12 +138,12 @@ where
     Ok(Sample { out_of_order: None, ..tally.sample()? })
 }
 
-/// Calls the slow handler back to back, which shows how much longer its sleep really is.
+/// Calls the slow handler back to back, which shows what the wait itself allows.
 pub async fn sleepers(row: &Row) -> Result<Sample> {
-    let delay = row.delay;
+    let delay = &*Box::leak(Box::new(Delay::new(row.delay)));
     workers(row, |bodies, tally| async move {
         for body in bodies {
-            tokio::time::sleep(delay).await;
+            delay.wait().await;
             tally.handle(&body);
         }
         Ok(())

@@ -2,7 +2,9 @@
 
 use std::fmt::Write;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use retake::internals::config::HttpConfig;
@@ -11,23 +13,26 @@ use retake::{Config, Consumer, Error, Handler, Message, Summary};
 use tokio::sync::{Semaphore, oneshot};
 
 use super::Job;
-use crate::data::Data;
+use super::delay::Delay;
+use crate::data::{Data, Stamp};
 use crate::meter::{Mark, Sample};
 use crate::row::{BACKOFF, Broker, Faults, Row, Work};
 use crate::tally::{Answer, Tally};
 
 const SETTLE: Duration = Duration::from_millis(1500);
+const CRAWL: Duration = Duration::from_millis(1);
+const LONGEST_CRAWL: Duration = Duration::from_secs(20);
 const IDLE: Duration = Duration::from_secs(3);
 
 struct Counting {
     tally: Arc<Tally>,
-    delay: Duration,
+    delay: Option<Delay>,
 }
 
 impl Handler for Counting {
     async fn handle(&self, message: Message) -> Result<(), Error> {
-        if !self.delay.is_zero() {
-            tokio::time::sleep(self.delay).await;
+        if let Some(delay) = &self.delay {
+            delay.wait().await;
         }
         match self.tally.handle(message.body()) {
             Answer::Done => Ok(()),
@@ -43,6 +48,34 @@ impl Handler for Posting {
     async fn handle(&self, message: Message) -> Result<(), Error> {
         self.0.handle(message.clone()).await?;
         self.1.handle(message).await
+    }
+}
+
+/// Crawls until every partition has been restored, so that the measured span comes after that. To
+/// stop altogether would fill every slot, and the last partitions could not show themselves.
+struct AfterRestore {
+    data: Data,
+    /// A bit for each partition that has yet to hand over a message.
+    unseen: AtomicU64,
+    crawl: Delay,
+    started: Instant,
+    counting: Counting,
+}
+
+impl Handler for AfterRestore {
+    async fn handle(&self, message: Message) -> Result<(), Error> {
+        if self.unseen.load(Relaxed) != 0 {
+            self.unseen
+                .fetch_and(!(1 << self.data.partition(Stamp::read(message.body()))), Relaxed);
+            self.crawl.wait().await;
+            if self.started.elapsed() > LONGEST_CRAWL {
+                let unseen = self.unseen.swap(0, Relaxed).count_ones();
+                if unseen > 0 {
+                    eprintln!("{unseen} partitions gave no message within {LONGEST_CRAWL:?}");
+                }
+            }
+        }
+        self.counting.handle(message).await
     }
 }
 
@@ -83,18 +116,23 @@ pub async fn consume(job: &Job, row: &Row) -> Result<Sample> {
         Faults::Messages { .. } => consumer(job, row)?.drain(true),
         _ => consumer(job, row)?.stop_on(Arc::clone(&tally).completion()),
     };
-    let counting = Counting { tally: Arc::clone(&tally), delay: row.delay };
+    let delay = (!row.delay.is_zero()).then(|| Delay::new(row.delay));
+    let counting = Counting { tally: Arc::clone(&tally), delay };
     let summary = if row.work == Work::Http {
         let url = format!("http://{}/", job.server).as_str().into();
         let config = HttpConfig { url, headers: Default::default(), ca: None };
         let http = HttpHandler::new(&config, Duration::from_secs(30))?;
         consumer.run(Posting(http, counting)).await?
+    } else if let Work::Beside(held) = row.work {
+        let (unseen, crawl) = (AtomicU64::new((1 << row.data.partitions) - 1), Delay::new(CRAWL));
+        let summary = consumer
+            .run(AfterRestore { data: row.data, unseen, crawl, started: Instant::now(), counting })
+            .await?;
+        check_ledger(summary, held)?;
+        summary
     } else {
         consumer.run(counting).await?
     };
-    if let Work::Beside(held) = row.work {
-        check_ledger(summary, held)?;
-    }
     let sample = tally.sample()?;
     let (dead, poisoned) = (summary.dead_lettered, sample.poisoned);
     ensure!(dead == poisoned, "{poisoned} messages were poison, but {dead} were dead-lettered");
@@ -111,7 +149,7 @@ pub async fn idle(job: &Job, row: &Row) -> Result<Sample> {
         tokio::time::sleep(IDLE).await;
         _ = measured.send(start.until(Mark::now(0)));
     };
-    consumer(job, row)?.stop_on(wait).run(Counting { tally, delay: row.delay }).await?;
+    consumer(job, row)?.stop_on(wait).run(Counting { tally, delay: None }).await?;
     result.await.context("the consumer stopped early")?
 }
 

@@ -3,6 +3,7 @@
 mod bare;
 mod command;
 mod decision;
+mod delay;
 mod library;
 
 use std::path::PathBuf;

@@ -26,7 +26,7 @@ pub fn draw(all: &[Series]) -> Result<String, fmt::Error> {
             r#"<text x="12" y="{y}" font-weight="600">{}</text>"#,
             panel[0].row.about
         )?;
-        for one in panel {
+        for one in panel.iter().filter(|one| one.samples().next().is_some()) {
             y += LINE;
             let remark = if one.lost_order() { " (loses order)" } else { "" };
             writeln!(shapes, r#"<text x="24" y="{y}">{}{remark}</text>"#, one.contender)?;

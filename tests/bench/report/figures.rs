@@ -5,11 +5,12 @@ use std::fmt;
 use crate::meter::Sample;
 use crate::row::{Contender, Row};
 
-/// One contender's samples of one row, a round each.
+/// One contender's runs of one row.
 pub struct Series {
     pub row: Row,
     pub contender: Contender,
-    pub samples: Vec<Sample>,
+    /// A run that failed has no sample.
+    pub rounds: Vec<Option<Sample>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,23 +44,39 @@ impl Metric {
 }
 
 impl Series {
+    pub fn samples(&self) -> impl Iterator<Item = &Sample> {
+        self.rounds.iter().flatten()
+    }
+
+    pub fn missed(&self) -> usize {
+        self.rounds.len() - self.samples().count()
+    }
+
+    /// Says so if `count` is not all of the rounds.
+    pub fn shortfall(&self, count: usize) -> Option<String> {
+        (count < self.rounds.len()).then(|| format!("{count} of {} rounds", self.rounds.len()))
+    }
+
     pub fn figure(&self, metric: Metric) -> Figure {
-        Figure::of(self.samples.iter().map(|sample| metric.of(sample)))
+        Figure::of(self.samples().map(|sample| metric.of(sample)))
     }
 
     /// Each sample is set against the other's of the same round, so a drift cancels out.
     pub fn ratio(&self, other: &Self, metric: Metric) -> Figure {
-        let pairs = self.samples.iter().zip(&other.samples);
+        let pairs = self.rounds.iter().zip(&other.rounds);
+        let pairs = pairs.filter_map(|(own, theirs)| own.as_ref().zip(theirs.as_ref()));
         Figure::of(pairs.map(|(own, theirs)| metric.of(own) / metric.of(theirs)))
     }
 
     pub fn lost_order(&self) -> bool {
-        self.samples.iter().any(|sample| sample.out_of_order > Some(0))
+        self.samples().any(|sample| sample.out_of_order > Some(0))
     }
 }
 
+/// Of no rounds, it is not a number, and is written as nothing.
 #[derive(Clone, Copy)]
 pub struct Figure {
+    pub rounds: usize,
     pub median: f64,
     pub least: f64,
     pub most: f64,
@@ -69,9 +86,11 @@ impl Figure {
     fn of(values: impl Iterator<Item = f64>) -> Self {
         let mut values: Vec<_> = values.collect();
         values.sort_by(f64::total_cmp);
-        let last = values.len() - 1;
+        let Some(last) = values.len().checked_sub(1) else {
+            return Self { rounds: 0, median: f64::NAN, least: f64::NAN, most: f64::NAN };
+        };
         let median = values[last / 2].midpoint(values[last.div_ceil(2)]);
-        Self { median, least: values[0], most: values[last] }
+        Self { rounds: values.len(), median, least: values[0], most: values[last] }
     }
 }
 

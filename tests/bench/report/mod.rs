@@ -36,9 +36,22 @@ pub fn tables(all: &[Series]) -> [(&'static str, String); 3] {
     [("ratios", ratios(all)), ("runs", runs(all)), ("commands", commands(all))]
 }
 
+/// Lists the runs that failed, or is empty.
+pub fn gaps(all: &[Series]) -> String {
+    let line = |one: &Series| {
+        let rounds = one.shortfall(one.samples().count())?;
+        Some(format!("- `{}`: {} finished {rounds}.\n", one.row.name, one.contender))
+    };
+    let lines: String = all.iter().filter_map(line).collect();
+    if lines.is_empty() {
+        return lines;
+    }
+    format!("Some runs failed. A ratio covers the rounds that both sides finished.\n\n{lines}")
+}
+
 fn ratios(all: &[Series]) -> String {
     let line = |target: &Target| {
-        let Reading { row, base, figure } = target.read(all)?;
+        let Reading { own, base, figure } = target.read(all)?;
         let measure = match target.metric {
             Metric::Rate => "rate",
             Metric::CpuMicros => "CPU",
@@ -50,10 +63,11 @@ fn ratios(all: &[Series]) -> String {
             Metric::P99Millis => "p99 latency",
         };
         let sign = if target.metric.more_is_better() { '≥' } else { '≤' };
+        let shortfall = own.shortfall(figure.rounds).filter(|_| figure.rounds > 0);
         Some([
-            format!("`{}`: {}", row.name, row.about),
+            format!("`{}`: {}", own.row.name, own.row.about),
             base.map_or(measure.into(), |base| format!("{measure} ÷ {base}")),
-            figure.to_string(),
+            shortfall.map_or(figure.to_string(), |rounds| format!("{figure}, in {rounds}")),
             target.bound.map(|bound| format!("{sign} {bound}")).unwrap_or_default(),
             target.verdict(figure).into(),
         ])
@@ -66,12 +80,13 @@ fn ratios(all: &[Series]) -> String {
 
 fn runs(all: &[Series]) -> String {
     let line = |one: &Series| {
-        let any = |test: fn(&Sample) -> bool| one.samples.iter().any(test);
+        let any = |test: fn(&Sample) -> bool| one.samples().any(test);
         let remarks = [
             any(|sample| sample.p99_micros.is_some())
                 .then(|| format!("p99 {} ms", one.figure(Metric::P99Millis))),
             any(|sample| sample.cut_short).then(|| "part of the span".into()),
             any(|sample| sample.repeats > 0).then(|| "repeated messages".into()),
+            one.shortfall(one.samples().count()).map(|rounds| format!("finished {rounds}")),
         ];
         let order = match any(|sample| sample.out_of_order.is_some()) {
             true if one.lost_order() => "**lost**",
@@ -146,13 +161,14 @@ pub fn publish(all: &[Series], rounds: usize) -> Result<()> {
     let path = Path::new(DOCS).join("performance.md");
     let mut page = fs::read_to_string(&path)?;
     let chart = ("chart", "![retake beside its peers](performance.svg)\n".to_owned());
-    for (name, text) in tables(all).into_iter().chain([chart, ("machine", machine(rounds)?)]) {
+    let machine = ("machine", format!("{}\n{}", machine(rounds)?, gaps(all)));
+    for (name, text) in tables(all).into_iter().chain([chart, machine]) {
         let opening = format!("<!-- {name} -->\n");
         let place = page.split_once(&opening);
         let place =
             place.and_then(|(before, rest)| Some((before, &rest[rest.find("<!-- end")?..])));
         let (before, after) = place.with_context(|| format!("the page has no place for {name}"))?;
-        page = format!("{before}{opening}\n{text}\n{after}");
+        page = format!("{before}{opening}\n{}\n\n{after}", text.trim_end());
     }
     fs::write(Path::new(DOCS).join("performance.svg"), chart::draw(all)?)?;
     Ok(fs::write(path, page)?)

@@ -76,7 +76,7 @@ pub fn comparison(row: &Row) -> Option<Target> {
 }
 
 pub struct Reading<'a> {
-    pub row: &'a Row,
+    pub own: &'a Series,
     /// What the figure is a multiple of.
     pub base: Option<String>,
     pub figure: Figure,
@@ -92,21 +92,23 @@ impl Target {
             Base::Nothing => (None, own.figure(metric)),
             Base::Ceiling => {
                 let ceiling = own.row.concurrency as f64 / own.row.delay.as_secs_f64();
-                let Figure { median, least, most } = own.figure(metric);
+                let Figure { rounds, median, least, most } = own.figure(metric);
                 let [median, least, most] = [median, least, most].map(|rate| rate / ceiling);
-                (Some("the ceiling".into()), Figure { median, least, most })
+                (Some("the ceiling".into()), Figure { rounds, median, least, most })
             }
             Base::Beside(who) => against(find(self.row, who)?, who.to_string()),
             Base::Other(row, who) => against(find(row, who)?, format!("`{row}`")),
             Base::BestPeer => {
                 let peers = own.row.contenders.iter().filter(|who| who.is_peer());
                 let peers: Vec<_> = peers.map(|&who| find(self.row, who)).collect::<Option<_>>()?;
-                let score = |peer: &Series| peer.figure(metric).median;
+                // `max` gives 0 for a peer that finished no round.
+                let score = |peer: &Series| peer.figure(metric).median.max(0.0);
+
                 let best = peers.into_iter().max_by(|a, b| score(a).total_cmp(&score(b)))?;
                 against(best, format!("the best peer, {}", best.contender))
             }
         };
-        Some(Reading { row: &own.row, base, figure })
+        Some(Reading { own, base, figure })
     }
 
     pub fn verdict(&self, figure: Figure) -> &'static str {
@@ -122,6 +124,7 @@ impl Target {
             base => matches!(base, Base::BestPeer),
         };
         match self.bound {
+            _ if figure.rounds == 0 => "**not measured**",
             Some(bound) if reaches(bound) => "met",
             Some(_) if of_peer && !reaches(1.0) => "**missed; the peer wins**",
             Some(_) => "**missed**",

@@ -12,10 +12,8 @@ use crate::row::{BACKOFF, Contender, Faults, PREFETCH, Row};
 use crate::{Options, tally};
 
 const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/bench/peers/target");
-/// The throughput collector, and a heap that is ample without inflating the peers' memory.
-const JVM: &str = "-XX:+UseParallelGC -Xmx512m";
-/// Parallel Consumer runs out of that heap when messages fail.
-const JVM_FOR_FAULTS: &str = "-XX:+UseParallelGC -Xmx3g";
+/// The throughput collector. A peer that runs out of heap fails at once, and not by the timeout.
+const JVM: &str = "-XX:+UseParallelGC -XX:+ExitOnOutOfMemoryError";
 
 pub async fn contend(options: &Options, row: &Row, job: &Job) -> Result<Sample> {
     let own = if job.contender.is_peer() {
@@ -40,7 +38,7 @@ pub async fn contend(options: &Options, row: &Row, job: &Job) -> Result<Sample> 
 
 fn java(options: &Options, row: &Row, job: &Job) -> Vec<String> {
     let [start, end] = tally::span(row.data.messages.into());
-    let properties: [(&str, &dyn ToString); 15] = [
+    let properties: [(&str, &dyn ToString); 16] = [
         ("contender", &job.contender),
         ("address", &job.address),
         ("source", &job.source),
@@ -52,6 +50,7 @@ fn java(options: &Options, row: &Row, job: &Job) -> Vec<String> {
         ("prefetch", &PREFETCH),
         ("spanStart", &start),
         ("spanEnd", &end),
+        ("warmUp", &(options.warm_up * 1000)),
         ("patience", &(options.patience * 1000)),
         ("delay", &row.delay.as_millis()),
         ("backoff", &BACKOFF.as_millis()),
@@ -61,8 +60,13 @@ fn java(options: &Options, row: &Row, job: &Job) -> Vec<String> {
         Contender::ParallelConsumer => format!("{PEERS}/older-client/*:"),
         _ => String::new(),
     };
-    let jvm = if row.faults == Faults::None { JVM } else { JVM_FOR_FAULTS };
-    let jvm = std::env::var("BENCH_JVM_OPTS").unwrap_or_else(|_| jvm.to_owned());
+    // A JVM's peak memory follows its heap limit, and Parallel Consumer's is a compared figure.
+    let heap = match job.contender {
+        Contender::ParallelConsumer if row.delay.is_zero() => 256,
+        Contender::SpringRetryTopics => 3072,
+        _ => 512,
+    };
+    let jvm = std::env::var("BENCH_JVM_OPTS").unwrap_or_else(|_| format!("{JVM} -Xmx{heap}m"));
     let mut line = vec!["java".into(), "-Dorg.slf4j.simpleLogger.defaultLogLevel=error".into()];
     line.extend(jvm.split_whitespace().map(String::from));
     line.extend(properties.map(|(name, value)| format!("-D{name}={}", value.to_string())));

@@ -32,10 +32,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 
-use self::connect::Dialer;
+pub use self::connect::Dialer;
+pub use self::convert::Unpacker;
 use self::publish::Publisher;
+pub use self::siphon::Siphon;
 use self::size::SizeLimit;
 use self::sweep::Copies;
+pub use self::tap::REST_PER_PREFETCH;
 use super::{Broker, Finding, Letter, Link, Pace};
 use crate::cache::Cache;
 use crate::config::{Config, Destination, LedgerConfig, RabbitConfig};

@@ -32,7 +32,7 @@ use crate::model::{Ordering, Partition};
 const BATCH: usize = 256;
 /// A busy socket is left to fill for this long for each message of the prefetch, which is far less
 /// than RabbitMQ needs to send one.
-const REST_PER_PREFETCH: Duration = Duration::from_nanos(500);
+pub const REST_PER_PREFETCH: Duration = Duration::from_nanos(500);
 /// How often a quiet or occupied queue is looked at.
 const POLL: Duration = Duration::from_millis(100);
 /// An earlier owner's subscription outlasts its ledger only by moments.

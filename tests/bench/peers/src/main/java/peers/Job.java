@@ -21,6 +21,7 @@ final class Job {
   static final int PREFETCH = Integer.getInteger("prefetch");
   static final int SPAN_START = Integer.getInteger("spanStart");
   static final int SPAN_END = Integer.getInteger("spanEnd");
+  static final int WARM_UP_MILLIS = Integer.getInteger("warmUp");
   static final int PATIENCE_MILLIS = Integer.getInteger("patience");
   static final int DELAY_MILLIS = Integer.getInteger("delay");
   static final int BACKOFF_MILLIS = Integer.getInteger("backoff");

@@ -9,23 +9,27 @@ import java.io.PrintStream;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.ExecutionException;
-import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.Producer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 
 /** Confluent's Parallel Consumer, in key order. It retries in memory. */
 final class ParallelConsumer {
+  private static final int BUFFER = 2_000;
+
   private ParallelConsumer() {}
 
   static AutoCloseable start(Tally tally) {
     Producer<String, byte[]> producer = new KafkaProducer<>(Job.producer());
+    var settings = Job.consumer();
+    settings.put("max.poll.records", 1_000);
+    var consumer = new BoundedConsumer(settings, 2 * BUFFER);
     var options =
         ParallelConsumerOptions.<String, byte[]>builder()
-            .consumer(new KafkaConsumer<>(Job.consumer()))
+            .consumer(consumer)
             .ordering(ProcessingOrder.KEY)
             .maxConcurrency(Job.CONCURRENCY)
-            .messageBufferSize(2_000)
+            .messageBufferSize(BUFFER)
             .retryDelayProvider(record -> Duration.ofMillis(Job.BACKOFF_MILLIS))
             .build();
     var processor = ParallelStreamProcessor.createEosStreamProcessor(options);
@@ -37,6 +41,7 @@ final class ParallelConsumer {
             case POISON -> deadLetter(producer, context.key(), context.value());
             case DONE -> {}
           }
+          consumer.finishedOne();
         });
     return () -> {
       // It logs a stack trace when it is closed with work in hand.

@@ -81,8 +81,8 @@ final class Tally {
    */
   String sample() throws InterruptedException, IOException {
     begun.await();
-    Mark first = await(start);
-    Mark last = await(end);
+    Mark first = await(start, Job.WARM_UP_MILLIS);
+    Mark last = await(end, Job.PATIENCE_MILLIS);
     boolean partial = first.count() < Job.SPAN_START || last.count() < Job.SPAN_END;
     cutShort = partial;
     int owed = partial ? last.count() : Job.MESSAGES;
@@ -106,8 +106,8 @@ final class Tally {
         partial);
   }
 
-  private Mark await(CompletableFuture<Mark> edge) {
-    Mark reached = edge.completeOnTimeout(null, Job.PATIENCE_MILLIS, TimeUnit.MILLISECONDS).join();
+  private Mark await(CompletableFuture<Mark> edge, int millis) {
+    Mark reached = edge.completeOnTimeout(null, millis, TimeUnit.MILLISECONDS).join();
     return reached == null ? mark() : reached;
   }
 
