@@ -224,6 +224,12 @@ impl Message {
         std::hint::black_box([self.data.first().copied(), self.data.get(63).copied()]);
     }
 
+    /// The same, with the counts that a clone changes.
+    pub(crate) fn warm_all(&self) {
+        self.warm();
+        std::hint::black_box((Arc::strong_count(&self.partition), self.data.is_unique()));
+    }
+
     /// The layout that a ledger entry stores: the lengths of key, body, id and native part, then
     /// those fields and the headers.
     pub(crate) fn packed(&self) -> ([u32; FIELDS], &[u8]) {

@@ -9,6 +9,10 @@ use crate::engine::circuit::Tick;
 use crate::engine::{Call, CallId, Shared, history};
 use crate::model::Millis;
 
+/// How many due retries are brought into the cache together, and how much of each one's line.
+const WARM: usize = 256;
+const WARM_BEHIND: usize = 8;
+
 /// The kinds of call that may start.
 #[derive(Clone, Copy)]
 pub(in crate::engine) struct Pick {
@@ -76,6 +80,11 @@ impl Shard {
     }
 
     pub fn wake_due(&mut self, now: Millis) {
+        // What has waited has left the processor's cache, and so has the line behind it.
+        for &(_, id) in self.timers.iter().take(WARM).take_while(|(due, _)| *due <= now) {
+            let line = self.slots[id].lane.into_iter().flat_map(|lane| &self.lanes[lane].line);
+            line.take(WARM_BEHIND).for_each(|&id| self.slots[id].warm());
+        }
         while let Some(&(_, id)) = self.timers.first().filter(|(due, _)| *due <= now) {
             self.timers.pop_first();
             self.slots[id].step = Step::Ready;

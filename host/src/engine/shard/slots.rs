@@ -90,6 +90,13 @@ impl Slot {
         }
     }
 
+    pub fn warm(&self) {
+        if let Place::Memory(entry) = &self.place {
+            entry.message.warm_all();
+            std::hint::black_box((entry.seq, entry.last_failure().map(|last| last.error.kind)));
+        }
+    }
+
     pub fn shelve(&mut self, encoded: Bytes, shared: &mut Shared) {
         self.place = Place::Shelf(shared.shelf.put(encoded));
     }
