@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use super::Shard;
 use super::intake::weigh;
 use super::outbox::Pending;
-use super::slots::{Slot, SlotId, SlotRef, Step};
+use super::slots::{Place, Slot, SlotId, SlotRef, Step};
 use super::tally::Second;
 use crate::engine::Shared;
 use crate::ledger::{Checkpoint, Key, Record};
@@ -287,7 +287,7 @@ impl Shard {
             entry.version += 1;
             let value = entry.encode();
             deaths.extend(Pending::of(slot_ref, entry, &self.lanes, shared));
-            if self.unweigh(id, shared) {
+            if self.unweigh(id, shared) || self.is_surplus(id, shared) {
                 self.slots[id].shelve(value.clone(), shared);
             }
             records.push(Record { key: Key::Entry(seq), value: Some(value) });
@@ -305,13 +305,22 @@ impl Shard {
             if !self.slots.holds(slot) || self.slots[slot.id].weight == 0 {
                 return false;
             }
-            if self.unweigh(slot.id, shared) {
+            if self.unweigh(slot.id, shared)
+                && matches!(self.slots[slot.id].place, Place::Memory(_))
+            {
                 let value = self.slots[slot.id].entry().encode();
                 self.slots[slot.id].shelve(value, shared);
             }
             true
         });
         self.cut.passed = passed;
+    }
+
+    /// Whether a stored entry leaves memory though it still counts against the window. A broker
+    /// with a hold limit sends redelivered messages whatever the window says.
+    fn is_surplus(&self, id: SlotId, shared: &Shared) -> bool {
+        let overfull = self.inflow.over_share && shared.settings.pace.hold_limit.is_some();
+        overfull && self.slots[id].step == Step::Ready
     }
 
     /// Stops counting a stored message against the window once it is blocked, so that it cannot

@@ -73,6 +73,20 @@ fn a_hold_limit_stores_whatever_has_waited_too_long() {
 }
 
 #[test]
+fn messages_stored_over_the_window_keep_intake_closed_and_can_still_run_or_park() {
+    let mut rig = Rig::with("a1 a2 b1 b2", |s| {
+        (s.concurrency, s.window, s.pace.hold_limit) = (1, 1, Some(60_000));
+    });
+    rig.wait(60_000);
+    assert_eq!((&*rig.ledger(), rig.open), ("a1:parked a2:parked b1:parked b2:parked", false));
+    rig.fail("a1", dead(Then::Park));
+    rig.wait(200);
+    rig.succeed("b1 b2");
+    rig.wait(200);
+    assert_eq!((&*rig.ledger(), rig.open), ("a1:dead a2:parked", true));
+}
+
+#[test]
 fn messages_read_again_after_an_offset_reset_overwrite_no_entry() {
     let mut rig = Rig::new("a1 a2");
     rig.fail("a1", dead(Then::Park));
