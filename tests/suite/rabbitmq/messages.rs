@@ -1,9 +1,11 @@
 //! Keys, broker history and odd bytes on incoming messages.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use lapin::types::AMQPValue;
 use lapin::{BasicProperties, Connection, ExchangeKind};
+use retake::internals::broker;
 use retake::{Config, Consumer, Message};
 
 use super::rig;
@@ -98,20 +100,47 @@ fn publish_through_relay(rig: &Rig<Rabbit>, properties: BasicProperties) {
     .unwrap();
 }
 
+/// What a queue holds, read by retake because lapin could not.
+fn browse(rig: &Rig<Rabbit>, queue: &str) -> Vec<Message> {
+    let (broker, mut found) = (broker::open(&rig.config()).unwrap(), Vec::new());
+    let mut visit = |message| {
+        found.push(message);
+        Ok(())
+    };
+    block_on(broker.browse(queue, &mut visit)).unwrap();
+    found
+}
+
+/// Whether `bytes` are in the message's properties, as AMQP encodes them.
+fn carries(message: &Message, bytes: &[u8]) -> bool {
+    message.parts().native.unwrap().windows(bytes.len()).any(|found| found == bytes)
+}
+
 #[test]
 #[ignore = "needs RabbitMQ"]
-fn a_binary_message_id_blocks_nothing() {
+fn binary_ids_and_names_stay_distinct_and_reach_the_copy_unchanged() {
     let rig = rig();
     rig.site.relay.swap_in_headers(Some((b'~', 0xff)));
-    publish_through_relay(&rig, keyed("A", [("na~me", text("x"))]).with_message_id("id~".into()));
+    for key in ["A", "B"] {
+        let properties = keyed(key, [("na~me", text("x"))]).with_correlation_id("c~".into());
+        let id = format!("{}{key}", "~".repeat(100));
+        publish_through_relay(&rig, properties.with_message_id(id.into()));
+    }
     rig.site.relay.swap_in_headers(None);
-    rig.produce("B1");
+    rig.produce("C1");
     rig.service.fail("A1", 400);
     rig.drain();
-    assert_eq!([rig.service.story("A"), rig.service.story("B")], ["A1!", "B1"]);
-    let letter = rig.dead_letters().remove(0);
-    assert!(letter.header("retake-id").ends_with("/id%FF"));
-    assert_eq!(letter.header("na%FFme"), "x");
+    assert_eq!(rig.service.story("C"), "C1");
+    let ids: HashSet<_> = rig.service.calls("A1").into_iter().map(|call| call.id).collect();
+    assert_eq!(ids.len(), 2, "{ids:?}");
+
+    let letters = browse(&rig, &rig.dlq());
+    assert_eq!(letters.len(), 2);
+    for letter in letters {
+        let id = [&[101][..], &[0xff; 100], letter.header("key").unwrap()].concat();
+        assert!(carries(&letter, &id) && carries(&letter, b"\x02c\xff"));
+        assert!(carries(&letter, b"\x05na\xffmeS\0\0\0\x01x"));
+    }
 }
 
 #[test]
@@ -133,11 +162,8 @@ fn headers_nested_thousands_deep_and_an_absurd_timestamp_block_nothing() {
     assert_eq!((summary.open_dead_letters, summary.uncopied), (1, 0));
     assert_eq!(rig.held(), "A1:dead");
 
-    let copy = rig.site.deliveries(&rig.dlq()).remove(0).properties;
-    let outermost = &copy.headers().as_ref().unwrap().inner()["deep"];
-    let levels = std::iter::successors(Some(outermost), |it| it.as_array()?.as_slice().first());
-    let innermost = levels.last().unwrap().as_byte_array().unwrap();
-    assert!(innermost.as_slice() == &nested[63 * 5..]);
+    let whole = [b"deepA", &(nested.len() as u32).to_be_bytes()[..], &nested].concat();
+    assert!(carries(&browse(&rig, &rig.dlq())[0], &whole));
 }
 
 #[test]

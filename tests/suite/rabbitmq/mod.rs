@@ -6,8 +6,10 @@ mod copies;
 mod faults;
 mod hosts;
 mod limits;
+mod memory;
 mod messages;
 mod sizes;
+mod subscriptions;
 
 use crate::support::Rig;
 use crate::support::rabbitmq::Rabbit;

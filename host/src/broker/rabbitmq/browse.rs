@@ -6,14 +6,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use futures_util::StreamExt;
-use lapin::message::Delivery;
 use lapin::{Channel, Consumer};
 
 use super::Site;
 use super::connect::{Line, patiently};
-use super::convert::{Content, Unpacker, as_first_published, to_json};
+use super::convert::Unpacker;
+use super::siphon::{Arrival, Arrivals, Siphon};
 use super::topology::{count, delivery_limit, present};
 use crate::model::{Message, Partition};
 
@@ -23,18 +23,29 @@ const QUIET: Duration = Duration::from_secs(3);
 type Visit<'a> = dyn FnMut(Message) -> Result<()> + Send + 'a;
 
 pub async fn queue(site: &Site, queue: &str, visit: &mut Visit<'_>) -> Result<()> {
-    let mut line = site.dialer.dial(&format!("reading {queue}")).await?;
-    let result = read(site, &mut line, queue, visit).await;
+    let fit = || {
+        let unpacker = Unpacker::new(&Partition::new(queue, 0), site.rabbit.key);
+        let (siphon, arrivals) = Siphon::new(unpacker.of_dead_letters(), 0, Duration::ZERO);
+        (Some(siphon), arrivals)
+    };
+    let (mut line, arrivals) = site.dialer.dial_with(&format!("reading {queue}"), fit).await?;
+    let result = read(site, &mut line, arrivals, queue, visit).await;
     line.close().await;
     result
 }
 
-async fn read(site: &Site, line: &mut Line, queue: &str, visit: &mut Visit<'_>) -> Result<()> {
+async fn read(
+    site: &Site,
+    line: &mut Line,
+    mut arrivals: Arrivals,
+    queue: &str,
+    visit: &mut Visit<'_>,
+) -> Result<()> {
     let channel = patiently(line.channel()).await?;
     let Some(found) = patiently(async { present(count(&channel, queue).await) }).await? else {
         bail!("the queue {queue} does not exist");
     };
-    let mut unpacker = Unpacker::new(&Partition::new(queue, 0), site.rabbit.key);
+    let mut batch = Vec::new().into_iter();
     let (total, mut offset) = (u64::from(found.message_count()), 0);
     // Asked for only when it matters, as asking can leave an error in the broker's log.
     let mut limit = None;
@@ -43,10 +54,10 @@ async fn read(site: &Site, line: &mut Line, queue: &str, visit: &mut Visit<'_>) 
         let share = u16::try_from(total - offset).unwrap_or(u16::MAX);
         let mut consumer = patiently(line.subscribe(&channel, queue, Some(share))).await?;
         for _ in 0..share {
-            let Some(mut delivery) = next(&channel, &mut consumer, queue).await? else {
-                return Ok(());
-            };
-            let worn = deliveries(&delivery);
+            if batch.as_slice().is_empty() {
+                batch = next(&channel, &mut consumer, &mut arrivals, queue).await?.into_iter();
+            }
+            let Some(Arrival { message, worn, .. }) = batch.next() else { return Ok(()) };
             if worn > 0 && limit.is_none() {
                 let ask = async { anyhow::Ok(delivery_limit(site, line, queue).await) };
                 limit = Some(patiently(ask).await?.unwrap_or(site.rabbit.assumed_delivery_limit));
@@ -61,32 +72,36 @@ async fn read(site: &Site, line: &mut Line, queue: &str, visit: &mut Visit<'_>) 
                      the queue, move the messages to a classic queue"
                 );
             }
-            as_first_published(&mut delivery);
-            visit(unpacker.message(Content::of(&delivery), offset))?;
+            visit(message)?;
             offset += 1;
         }
     }
     Ok(())
 }
 
-/// `None` if others have taken the rest.
-async fn next(channel: &Channel, consumer: &mut Consumer, queue: &str) -> Result<Option<Delivery>> {
-    for _ in 0..5 {
-        if let Ok(delivery) = tokio::time::timeout(QUIET, consumer.next()).await {
-            return Ok(Some(delivery.with_context(|| format!("{queue} was deleted"))??));
+/// Empty if others have taken the rest.
+async fn next(
+    channel: &Channel,
+    consumer: &mut Consumer,
+    arrivals: &mut Arrivals,
+    queue: &str,
+) -> Result<Vec<Arrival>> {
+    let mut is_empty = false;
+    for _ in 0..6 {
+        tokio::select! {
+            biased;
+            Some(batch) = arrivals.recv() => return batch,
+            end = consumer.next() => {
+                end.transpose()?;
+                bail!("{queue} was deleted");
+            }
+            () = tokio::time::sleep(QUIET) => {}
         }
-        if patiently(count(channel, queue)).await?.message_count() == 0 {
-            // The last ones may have been on their way.
-            let last = tokio::time::timeout(QUIET, consumer.next()).await;
-            return Ok(last.ok().flatten().transpose()?);
+        // The last ones may have been on their way when it was counted.
+        if is_empty {
+            return Ok(Vec::new());
         }
+        is_empty = patiently(count(channel, queue)).await?.message_count() == 0;
     }
     bail!("{queue} sends nothing: it may be a stream, or have a single active consumer")
-}
-
-/// On a first delivery, the header is one that a framework copied from another queue.
-fn deliveries(delivery: &Delivery) -> u64 {
-    let headers = delivery.properties.headers().as_ref().filter(|_| delivery.redelivered);
-    let count = headers.and_then(|it| it.inner().get("x-delivery-count"));
-    count.and_then(|count| to_json(count).as_u64()).unwrap_or(0)
 }

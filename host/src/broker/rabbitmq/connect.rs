@@ -18,7 +18,9 @@ use lapin::{
 };
 use tokio::task::JoinHandle;
 
+use super::budget::Budget;
 use super::siphon::Siphon;
+use super::socket::Inflow;
 use crate::config::RabbitConfig;
 
 /// Seconds, unless the URL says otherwise. A silent host's queues move after about twice this.
@@ -77,12 +79,12 @@ impl Dialer {
         let mut failures = Vec::new();
         for at in (0..self.nodes.len()).map(|step| (first + step) % self.nodes.len()) {
             let node = &self.nodes[at];
-            let (siphon, outlet) = fit();
-            match self.connect(node, purpose, siphon).await {
+            let ((siphon, outlet), budget) = (fit(), Budget::default());
+            match self.connect(node, purpose, Inflow::new(siphon, budget.clone())).await {
                 Ok(connection) => {
                     self.preferred.store(at, Relaxed);
-                    let line = Line { connection: Arc::new(connection), consumers: Vec::new() };
-                    return Ok((line, outlet));
+                    let connection = Arc::new(connection);
+                    return Ok((Line { budget, connection, consumers: Vec::new() }, outlet));
                 }
                 Err(error) => {
                     let place = &node.authority;
@@ -93,15 +95,10 @@ impl Dialer {
         bail!("cannot connect to RabbitMQ at {}", failures.join("; "))
     }
 
-    async fn connect(
-        &self,
-        node: &AMQPUri,
-        purpose: &str,
-        siphon: Option<Siphon>,
-    ) -> Result<Connection> {
+    async fn connect(&self, node: &AMQPUri, purpose: &str, inflow: Inflow) -> Result<Connection> {
         let name = format!("retake {}: {purpose}", self.consumer);
         let properties = ConnectionProperties::default().with_connection_name(name.into());
-        let connecting = super::socket::connect(node, &self.tls, properties, siphon);
+        let connecting = super::socket::connect(node, &self.tls, properties, inflow);
         let limit = node.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT);
         Ok(tokio::time::timeout(limit, connecting).await.context("no answer")??)
     }
@@ -112,6 +109,8 @@ impl Dialer {
 /// lapin cancels a consumer that is dropped, and a cancel activates the next consumer while this
 /// one still holds its messages. So a line keeps its consumers until the connection has closed.
 pub struct Line {
+    /// Not enforced at first.
+    pub budget: Budget,
     connection: Arc<Connection>,
     consumers: Vec<Consumer>,
 }
@@ -165,6 +164,8 @@ impl Line {
     }
 
     fn start_closing(&mut self) -> Option<JoinHandle<()>> {
+        // The broker's answer comes after its deliveries, which nobody will take.
+        self.budget.lift();
         let runtime = tokio::runtime::Handle::try_current().ok().filter(|_| self.is_open())?;
         let connection = Arc::clone(&self.connection);
         let consumers = std::mem::take(&mut self.consumers);

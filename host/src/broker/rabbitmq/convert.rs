@@ -1,51 +1,74 @@
-//! A delivery as a message, and a message as a copy for a route.
+//! A delivery as a message.
 
-use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use lapin::BasicProperties;
-use lapin::message::Delivery;
-use lapin::protocol::basic::{gen_properties, parse_properties};
-use lapin::types::{AMQPValue, FieldTable, ShortString};
-use serde_json::{Value, json};
+use lapin::types::AMQPValue;
+use percent_encoding::percent_decode;
+use serde_json::json;
 
 use super::frame::short_text;
+use super::mend::{self, escape, is_text};
+use super::properties::{Layout, Properties, Property, Value, number};
 use crate::config::AmqpKey;
 use crate::ledger::FormatError;
 use crate::model::{Message, Packer, Partition, Parts};
 
 pub const PERSISTENT: u8 = 2;
 /// The first byte of a message's native part. Then come its exchange and routing key, each after
-/// a length byte, and its properties as AMQP encodes them.
+/// a length byte, and its properties, all as RabbitMQ sent them.
 const FORMAT: u8 = 1;
-/// What the broker adds to a redelivery. The publisher did not send them.
-const COUNTERS: [&str; 2] = ["x-delivery-count", "x-acquired-count"];
-/// A header frame's bytes besides its properties.
-const FRAME_OVERHEAD: usize = 20;
+/// What a quorum queue adds to a redelivery. The publisher did not send them.
+pub const COUNTERS: [&str; 2] = ["x-delivery-count", "x-acquired-count"];
 /// Later than this in seconds is the year 5138, so the publisher meant milliseconds.
 const MAX_SECONDS: u64 = 100_000_000_000;
 
 /// What a delivery carries.
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Content<'a> {
-    pub exchange: &'a str,
-    pub routing_key: &'a str,
-    pub properties: &'a BasicProperties,
+    pub exchange: &'a [u8],
+    pub routing_key: &'a [u8],
+    pub properties: Properties<'a>,
     pub body: &'a [u8],
 }
 
 impl<'a> Content<'a> {
-    pub fn of(delivery: &'a Delivery) -> Self {
-        let Delivery { exchange, routing_key, properties, data, .. } = delivery;
-        Self {
-            exchange: exchange.as_str(),
-            routing_key: routing_key.as_str(),
-            properties,
-            body: data,
+    /// What `message` was made from, if that was a delivery.
+    pub fn of(message: &'a Message) -> Result<Option<Self>, FormatError> {
+        let decode = |mut rest: &'a [u8]| {
+            let (exchange, routing_key) = (short_text(&mut rest)?, short_text(&mut rest)?);
+            let properties = Properties::parse(rest).filter(|it| it.headers().are_whole())?;
+            Some(Self { exchange, routing_key, properties, body: message.body() })
+        };
+        match message.parts().native {
+            Some([FORMAT, rest @ ..]) => decode(rest).map(Some).ok_or(FormatError::Damaged),
+            Some(&[newer, ..]) if newer > FORMAT => Err(FormatError::Newer(newer)),
+            Some(_) => Err(FormatError::Damaged),
+            None => Ok(None),
         }
+    }
+
+    /// Gives a dead letter back the route and the user that it had in its source, which keys are
+    /// taken from. The way to a dead-letter queue replaces them.
+    fn into_first_published(mut self) -> Self {
+        let headers = self.properties.headers();
+        let header = |name| headers.clone().get(name);
+        let short = |value: Value<'a>| value.as_text().filter(|text| text.len() <= u8::MAX.into());
+        let ours = || Some((header("retake-exchange"), header("retake-routing-key")?));
+        let oldest_death = || {
+            let death = header("x-death")?.items().last()?;
+            Some((death.get("exchange"), death.get("routing-keys")?.items().next()?))
+        };
+        if let Some((exchange, key)) = ours().or_else(oldest_death)
+            && let Some(key) = short(key)
+        {
+            (self.exchange, self.routing_key) = (exchange.and_then(short).unwrap_or_default(), key);
+        }
+        if let Some(user) = header("retake-user-id").and_then(short) {
+            self.properties[Property::UserId] = Some(user);
+        }
+        self
     }
 }
 
@@ -53,25 +76,43 @@ impl<'a> Content<'a> {
 pub struct Unpacker {
     partition: Arc<Partition>,
     key: Option<AmqpKey>,
+    dead_letters: bool,
     packer: Packer,
     native: Vec<u8>,
-    /// The text of header values that are not strings.
+    /// The headers' values as text.
     text: Vec<u8>,
     spans: Vec<Range<usize>>,
 }
 
 impl Unpacker {
     pub fn new(partition: &Arc<Partition>, key: Option<AmqpKey>) -> Self {
-        let (partition, packer) = (Arc::clone(partition), Packer::default());
-        Self { partition, key, packer, native: Vec::new(), text: Vec::new(), spans: Vec::new() }
+        Self {
+            partition: Arc::clone(partition),
+            key,
+            dead_letters: false,
+            packer: Packer::default(),
+            native: Vec::new(),
+            text: Vec::new(),
+            spans: Vec::new(),
+        }
+    }
+
+    /// Makes each message as it was first published.
+    pub fn of_dead_letters(self) -> Self {
+        Self { dead_letters: true, ..self }
     }
 
     pub fn message(&mut self, content: Content<'_>, offset: u64) -> Message {
-        let Content { exchange, routing_key, properties, body } = content;
-        self.encode_native(content);
+        let Content { exchange, routing_key, properties, body } =
+            if self.dead_letters { content.into_first_published() } else { content };
+        self.native.clear();
+        self.native.push(FORMAT);
+        Layout::Short.put(exchange, &mut self.native);
+        Layout::Short.put(routing_key, &mut self.native);
+        properties.put(&mut self.native);
 
-        let table = properties.headers().iter().flatten();
-        let table = table.filter(|(name, _)| !COUNTERS.contains(&name.as_str()));
+        let is_counter = |name: &[u8]| COUNTERS.iter().any(|counter| counter.as_bytes() == name);
+        let table = properties.headers().filter(|(name, _)| !is_counter(name));
         self.text.clear();
         self.spans.clear();
         for (_, value) in table.clone() {
@@ -80,96 +121,66 @@ impl Unpacker {
             self.spans.push(from..self.text.len());
         }
         let headers = table.zip(&self.spans).map(|((name, value), span)| {
-            let text = (*value != AMQPValue::Void).then(|| &self.text[span.clone()]);
-            (name.as_str().as_bytes(), text)
+            (name, (value != Value::VOID).then(|| &self.text[span.clone()]))
         });
         let routed = !exchange.is_empty();
         let described = [
-            ("content-type", bytes(properties.content_type())),
-            ("content-encoding", bytes(properties.content_encoding())),
-            ("amqp-correlation-id", bytes(properties.correlation_id())),
-            ("amqp-reply-to", bytes(properties.reply_to())),
-            ("amqp-type", bytes(properties.kind())),
-            ("amqp-app-id", bytes(properties.app_id())),
-            ("amqp-user-id", bytes(properties.user_id())),
-            ("amqp-exchange", routed.then_some(exchange.as_bytes())),
-            ("amqp-routing-key", routed.then_some(routing_key.as_bytes())),
+            ("content-type", properties[Property::ContentType]),
+            ("content-encoding", properties[Property::ContentEncoding]),
+            ("amqp-correlation-id", properties[Property::CorrelationId]),
+            ("amqp-reply-to", properties[Property::ReplyTo]),
+            ("amqp-type", properties[Property::Type]),
+            ("amqp-app-id", properties[Property::AppId]),
+            ("amqp-user-id", properties[Property::UserId]),
+            ("amqp-exchange", routed.then_some(exchange)),
+            ("amqp-routing-key", routed.then_some(routing_key)),
         ];
         let described = described.into_iter().filter(|(_, value)| value.is_some());
 
         let key = self.key.and_then(|key| match key {
-            AmqpKey::RoutingKey => Some(routing_key.as_bytes()),
-            AmqpKey::MessageId => bytes(properties.message_id()),
-            AmqpKey::CorrelationId => bytes(properties.correlation_id()),
-            AmqpKey::ReplyTo => bytes(properties.reply_to()),
-            AmqpKey::Type => bytes(properties.kind()),
-            AmqpKey::AppId => bytes(properties.app_id()),
-            AmqpKey::UserId => bytes(properties.user_id()),
+            AmqpKey::RoutingKey => Some(routing_key),
+            AmqpKey::MessageId => properties[Property::MessageId],
+            AmqpKey::CorrelationId => properties[Property::CorrelationId],
+            AmqpKey::ReplyTo => properties[Property::ReplyTo],
+            AmqpKey::Type => properties[Property::Type],
+            AmqpKey::AppId => properties[Property::AppId],
+            AmqpKey::UserId => properties[Property::UserId],
         });
-        let stamp = properties.timestamp().unwrap_or(0);
+        let id = properties[Property::MessageId].filter(|id| !id.is_empty());
+        let escaped = id.filter(|id| needs_escape(id)).map(escape);
+        let stamp = properties[Property::Timestamp].map_or(0, number);
         let parts = Parts {
             offset,
             timestamp: if stamp < MAX_SECONDS { stamp * 1_000 } else { stamp },
             key,
             body: Some(body),
-            id: bytes(properties.message_id()).filter(|id| !id.is_empty()),
-            native: (!self.native.is_empty()).then_some(&self.native[..]),
+            id: escaped.as_ref().map(String::as_bytes).or(id),
+            native: Some(&self.native),
         };
         let described = described.map(|(name, value)| (name.as_bytes(), value));
         self.packer.pack(&self.partition, parts, headers.chain(described))
     }
-
-    /// If lapin cannot write the properties again, a copy is made from the text headers.
-    fn encode_native(&mut self, content: Content<'_>) {
-        let mut native = std::mem::take(&mut self.native);
-        native.clear();
-        native.push(FORMAT);
-        for name in [content.exchange, content.routing_key] {
-            native.push(name.len() as u8);
-            native.extend_from_slice(name.as_bytes());
-        }
-        let written = gen_properties(content.properties)(native.into());
-        self.native = written.map(|context| context.write).unwrap_or_default();
-    }
 }
 
-/// Gives a dead letter back the route and the user that it had in its source, which keys are
-/// taken from. The way to a dead-letter queue replaces them.
-pub fn as_first_published(letter: &mut Delivery) {
-    let header = |name: &str| letter.properties.headers().as_ref()?.inner().get(name).map(to_json);
-    let short = |value: &Value| ShortString::try_new(value.as_str()?).ok();
-    let ours =
-        || Some((header("retake-exchange").unwrap_or_default(), header("retake-routing-key")?));
-    let oldest_death = || {
-        let death = header("x-death")?.as_array_mut()?.pop()?;
-        Some((death["exchange"].clone(), death["routing-keys"][0].clone()))
+/// An id is text, and handlers recognise repeats by it. So one that merely looks like another's
+/// escape is escaped too, and no two become the same.
+fn needs_escape(id: &[u8]) -> bool {
+    let is_an_escape = || {
+        let plain: Vec<u8> = percent_decode(id).collect();
+        escape(&plain).as_bytes() == id && needs_escape(&plain)
     };
-    let (route, user) = (ours().or_else(oldest_death), header("retake-user-id"));
-    if let Some((exchange, key)) = route
-        && let Some(key) = short(&key)
-    {
-        (letter.exchange, letter.routing_key) = (short(&exchange).unwrap_or_default(), key);
-    }
-    if let Some(user) = user.as_ref().and_then(short) {
-        letter.properties = std::mem::take(&mut letter.properties).with_user_id(user);
-    }
+    !is_text(id) || (id.contains(&b'%') && is_an_escape())
 }
 
-fn bytes(property: &Option<ShortString>) -> Option<&[u8]> {
-    property.as_ref().map(|text| text.as_str().as_bytes())
-}
-
-/// Strings and bytes as they are; anything else as JSON.
-fn write_text(value: &AMQPValue, out: &mut Vec<u8>) {
-    match value {
-        AMQPValue::LongString(text) => out.extend_from_slice(text.as_bytes()),
-        AMQPValue::ShortString(text) => out.extend_from_slice(text.as_str().as_bytes()),
-        AMQPValue::ByteArray(data) => out.extend_from_slice(data.as_slice()),
-        other => write!(out, "{}", to_json(other)).expect("a Vec takes every write"),
+/// Strings and bytes as they are; anything else as JSON, unless it is malformed.
+fn write_text(value: Value<'_>, out: &mut Vec<u8>) {
+    match value.as_text().is_none().then(|| mend::value(value)).flatten() {
+        Some(typed) => write!(out, "{}", to_json(&typed)).expect("a Vec takes every write"),
+        None => out.extend_from_slice(value.data),
     }
 }
 
-pub fn to_json(value: &AMQPValue) -> Value {
+pub fn to_json(value: &AMQPValue) -> serde_json::Value {
     match value {
         AMQPValue::Boolean(flag) => json!(flag),
         AMQPValue::ShortShortInt(number) => json!(number),
@@ -192,119 +203,6 @@ pub fn to_json(value: &AMQPValue) -> Value {
         AMQPValue::FieldTable(table) => {
             table.into_iter().map(|(name, value)| (name.as_str(), to_json(value))).collect()
         }
-        AMQPValue::Void => Value::Null,
+        AMQPValue::Void => serde_json::Value::Null,
     }
-}
-
-/// How a message was published.
-struct Original {
-    exchange: ShortString,
-    routing_key: ShortString,
-    properties: BasicProperties,
-}
-
-impl Original {
-    fn of(message: &Message) -> Result<Self, FormatError> {
-        match message.parts().native {
-            Some([FORMAT, rest @ ..]) => Self::decode(rest).ok_or(FormatError::Damaged),
-            Some(&[newer, ..]) if newer > FORMAT => Err(FormatError::Newer(newer)),
-            Some(_) => Err(FormatError::Damaged),
-            None => Ok(Self::from_text(message)),
-        }
-    }
-
-    fn decode(mut rest: &[u8]) -> Option<Self> {
-        let mut name =
-            || ShortString::try_new(std::str::from_utf8(short_text(&mut rest)?).ok()?).ok();
-        let (exchange, routing_key) = (name()?, name()?);
-        Some(Self { exchange, routing_key, properties: parse_properties(rest).ok()?.1 })
-    }
-
-    fn from_text(message: &Message) -> Self {
-        let mut properties = BasicProperties::default();
-        let mut table = FieldTable::default();
-        for (name, value) in message.headers() {
-            match (name, value) {
-                (b"content-type", Some(value)) => {
-                    properties = properties.with_content_type(sendable(value))
-                }
-                _ => _ = table.insert(sendable(name), value.map_or(AMQPValue::Void, long)),
-            }
-        }
-        if let Some(id) = message.parts().id {
-            properties = properties.with_message_id(sendable(id));
-        }
-        let routing_key = sendable(message.record_key().unwrap_or_default());
-        Self { exchange: "".into(), routing_key, properties: properties.with_headers(table) }
-    }
-}
-
-fn sendable(text: &[u8]) -> ShortString {
-    ShortString::truncated(String::from_utf8_lossy(text).replace('\0', "\u{fffd}"))
-}
-
-fn long(text: &[u8]) -> AMQPValue {
-    AMQPValue::LongString(text.into())
-}
-
-/// The original routing key, and the properties of a copy that fits in a frame: a larger one
-/// would close the connection. Headers of `added` are left out from the end until it does.
-pub fn copy<'a>(
-    message: &Message,
-    added: impl IntoIterator<Item = (&'a str, &'a [u8])>,
-    frame_max: usize,
-) -> Result<(ShortString, BasicProperties)> {
-    let Original { exchange, routing_key, properties } =
-        Original::of(message).context("cannot read the message's properties")?;
-    let mut table: BTreeMap<_, _> =
-        properties.headers().iter().flat_map(|t| t.inner().clone()).collect();
-    table.retain(|name, _| !COUNTERS.contains(&name.as_str()));
-
-    // Left in place, these would route the copy again, expire it, or have it refused.
-    let text = |value: &ShortString| long(value.as_str().as_bytes());
-    let moved = [
-        ("retake-cc", table.remove("CC")),
-        ("retake-bcc", table.remove("BCC")),
-        ("retake-expiration", properties.expiration().as_ref().map(text)),
-        ("retake-user-id", properties.user_id().as_ref().map(text)),
-        ("retake-exchange", Some(&exchange).filter(|name| !name.is_empty()).map(text)),
-        ("retake-routing-key", Some(&routing_key).filter(|key| !key.is_empty()).map(text)),
-    ];
-    let moved = moved.into_iter().filter_map(|(name, value)| Some((name.into(), value?)));
-    let added = added.into_iter().map(|(name, value)| (sendable(name.as_bytes()), long(value)));
-    let mut extra: Vec<(ShortString, AMQPValue)> = moved.chain(added).collect();
-    extra.iter().for_each(|(name, _)| _ = table.remove(name));
-
-    let bare = carried_over(&properties).with_delivery_mode(PERSISTENT);
-    loop {
-        let headers: BTreeMap<_, _> = table.clone().into_iter().chain(extra.clone()).collect();
-        let copy = bare.clone().with_headers(headers.into());
-        let size = gen_properties(&copy)(Vec::new().into())?.write.len() + FRAME_OVERHEAD;
-        if size <= frame_max {
-            return Ok((routing_key, copy));
-        }
-        ensure!(
-            extra.pop().is_some(),
-            "its own headers take {size} bytes, and RabbitMQ's frame_max is {frame_max}"
-        );
-    }
-}
-
-/// Every property but the headers, `expiration` and `user_id`. lapin cannot unset one.
-fn carried_over(from: &BasicProperties) -> BasicProperties {
-    let mut to = BasicProperties::default();
-    macro_rules! carry {
-        ($($get:ident $set:ident),*) => {$(
-            if let Some(value) = from.$get() {
-                to = to.$set(value.to_owned());
-            }
-        )*};
-    }
-    carry!(
-        content_type with_content_type, content_encoding with_content_encoding,
-        priority with_priority, correlation_id with_correlation_id, reply_to with_reply_to,
-        message_id with_message_id, timestamp with_timestamp, kind with_type, app_id with_app_id,
-        cluster_id with_cluster_id
-    );
-    to
 }

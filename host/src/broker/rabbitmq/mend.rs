@@ -4,30 +4,53 @@
 //! correlation id. lapin fails the connection on one that is not UTF-8, so that one message would
 //! block its queue for good, and it will not send a NUL. Such names are percent-encoded here.
 //! It fails likewise on tables and arrays that are nested too deeply, so those become byte arrays.
+//!
+//! This loses information, so no message is made from a mended frame: those come from the siphon.
 
+use lapin::types::parsing::parse_value;
+use lapin::types::{AMQPValue, ShortString};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
-use super::frame::{self, DELIVER, Kind, short_text};
+use super::frame::{CONTENT_HEAD, DELIVER, Kind, short_text};
+use super::properties::{Layout, Value};
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 /// The tables and arrays that lapin reads inside one another, besides the headers' own table.
 const MAX_DEPTH: usize = lapin::types::MAX_FIELD_NESTING - 1;
 
-/// Moves the whole frames at the start of `input` to `out`, and says how many bytes they took.
-pub fn frames(input: &[u8], out: &mut Vec<u8>) -> usize {
-    let mut rest = input;
-    while let Some((kind, frame)) = frame::split_off(&mut rest) {
-        let start = out.len();
-        let has_names = matches!(kind, Kind::Deliver | Kind::Header);
-        if !has_names || (Mender { input: frame, out }).frame(kind).is_none() {
-            out.truncate(start);
-            out.extend_from_slice(frame);
-        }
-    }
-    input.len() - rest.len()
+/// Whether lapin can read and write it.
+pub fn is_text(name: &[u8]) -> bool {
+    std::str::from_utf8(name).is_ok_and(|name| !name.contains('\0'))
 }
 
-/// Copies one frame. `None` means that it is malformed.
+pub fn escape(name: &[u8]) -> String {
+    percent_encode(name, ESCAPED).to_string()
+}
+
+/// What lapin is shown in place of a short string.
+pub fn name(name: &[u8]) -> ShortString {
+    let text = if is_text(name) { String::from_utf8_lossy(name).into() } else { escape(name) };
+    ShortString::truncated(text)
+}
+
+/// Adds a whole frame to `out`.
+pub fn frame(kind: Kind, whole: &[u8], out: &mut Vec<u8>) {
+    let start = out.len();
+    if (Mender { input: whole, out }).frame(kind).is_none() {
+        out.truncate(start);
+        out.extend_from_slice(whole);
+    }
+}
+
+/// `None` if it is malformed.
+pub fn value(value: Value<'_>) -> Option<AMQPValue> {
+    let (mut input, mut out) = (Vec::new(), Vec::new());
+    value.put(&mut input);
+    Mender { input: &input, out: &mut out }.value(0)?;
+    Some(parse_value(&out[..]).ok()?.1)
+}
+
+/// Copies one frame. `None` means that it is malformed, or has nothing to mend.
 struct Mender<'a> {
     input: &'a [u8],
     out: &'a mut Vec<u8>,
@@ -58,8 +81,14 @@ impl<'a> Mender<'a> {
     }
 
     fn frame(&mut self, kind: Kind) -> Option<()> {
+        let content = match kind {
+            Kind::Deliver => Self::deliver,
+            Kind::Return => Self::returned,
+            Kind::Header => Self::properties,
+            _ => return None,
+        };
         self.copy(3)?;
-        self.sized(if kind == Kind::Header { Self::properties } else { Self::deliver })?;
+        self.sized(content)?;
         self.copy(1).map(drop)
     }
 
@@ -71,31 +100,26 @@ impl<'a> Mender<'a> {
         self.name()
     }
 
+    fn returned(&mut self) -> Option<()> {
+        self.copy(6)?; // class, method, reply code
+        self.name()?; // reply text
+        self.name()?; // exchange
+        self.name()
+    }
+
     fn properties(&mut self) -> Option<()> {
-        self.copy(12)?; // class, weight, body size
+        self.copy(CONTENT_HEAD)?;
         let flags = u16::from_be_bytes(self.copy(2)?.try_into().ok()?);
-        for property in (0..14).filter(|property| flags & (0x8000 >> property) != 0) {
-            match property {
-                2 => self.table(0)?,
-                3 | 4 => _ = self.copy(1)?, // delivery mode, priority
-                9 => _ = self.copy(8)?,     // timestamp
-                _ => self.name()?,
-            }
-        }
-        Some(())
+        Layout::of_flags(flags).try_for_each(|(_, layout)| match layout {
+            Layout::Fixed(length) => self.copy(length).map(drop),
+            Layout::Short => self.name(),
+            Layout::Long => self.table(0),
+        })
     }
 
     fn name(&mut self) -> Option<()> {
-        let name = short_text(&mut self.input)?;
-        let escaped;
-        let name = if std::str::from_utf8(name).is_ok_and(|name| !name.contains('\0')) {
-            name
-        } else {
-            escaped = percent_encode(name, ESCAPED).to_string();
-            &escaped.as_bytes()[..escaped.len().min(u8::MAX.into())]
-        };
-        self.out.push(name.len() as u8);
-        self.out.extend_from_slice(name);
+        let original = short_text(&mut self.input)?;
+        Layout::Short.put(name(original).as_str().as_bytes(), self.out);
         Some(())
     }
 
@@ -121,14 +145,10 @@ impl<'a> Mender<'a> {
                 *self.out.last_mut()? = b'x';
                 self.length()?
             }
-            b'S' | b'x' => self.length()?,
-            b'V' => 0,
-            b't' | b'b' | b'B' => 1,
-            b's' | b'u' | b'U' => 2,
-            b'I' | b'i' | b'f' => 4,
-            b'D' => 5,
-            b'l' | b'L' | b'd' | b'T' => 8,
-            _ => return None,
+            kind => match Layout::of_value(kind)? {
+                Layout::Fixed(length) => length,
+                _ => self.length()?,
+            },
         };
         self.copy(length).map(drop)
     }

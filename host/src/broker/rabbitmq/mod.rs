@@ -5,13 +5,18 @@
 //! owner when it goes.
 
 mod browse;
+mod budget;
 mod connect;
 mod convert;
+mod copy;
 mod frame;
+mod hand;
 mod holdings;
 mod member;
 mod mend;
+mod outflow;
 mod owner;
+mod properties;
 mod publish;
 mod read;
 mod rest;
@@ -20,6 +25,7 @@ mod share;
 mod siphon;
 mod size;
 mod socket;
+mod subscription;
 mod sweep;
 mod tap;
 #[cfg(test)]
@@ -84,8 +90,8 @@ impl Site {
         }))
     }
 
-    /// The same for every owner: a quorum queue keeps returned messages in order only if each
-    /// consumer takes all that the one before it gave back.
+    /// The same for every subscription, so that each is sent all that the one before it gave back.
+    /// A crash then leaves a quorum queue in order.
     fn prefetch(&self) -> usize {
         self.rabbit.prefetch.min(self.max_entries())
     }

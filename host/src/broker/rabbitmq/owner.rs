@@ -1,25 +1,31 @@
 //! One lease of one queue: checkpoints, commands, and answers to readers and standbys.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
 use lapin::types::ShortString;
+use tokio::time::timeout_at;
 use tracing::{info, warn};
 
+use super::connect::patiently;
 use super::holdings::parse;
 use super::member::{Member, Order, Unservable};
 use super::seat::{BEAT, News, Seat};
 use super::share::Role;
+use super::subscription::REORDERED;
 use super::sweep::Sweeper;
 use super::tap::Tap;
 use super::wire::Note;
 use super::{CAPACITY, CEILING};
 use crate::broker::Event;
-use crate::ledger::{Checkpoint, Key, Lease, Record};
+use crate::ledger::{Checkpoint, Entry, Key, Lease, Record, State};
+use crate::model::Message;
 
 /// Keeps a removal's note small.
 const REMOVALS_PER_NOTE: usize = 2_000;
+/// The least time that a stop gives to storing returned messages.
+const STOW: Duration = Duration::from_secs(10);
 
 pub enum End {
     /// Another host wanted the queue.
@@ -140,10 +146,21 @@ impl<'a> Owner<'a> {
             );
         }
         let room = !crowded && held.entries() < site.max_entries();
-        self.tap.steer(self.wanted && room && !self.leaving, self.seat.sure_until());
+        self.tap.steer(self.wanted && room && !self.leaving, room, self.seat.sure_until());
     }
 
     fn save(&mut self, Checkpoint { records, cut, last, .. }: Checkpoint) -> Result<()> {
+        let unsure = Instant::now() >= self.seat.sure_until();
+        if unsure {
+            self.seat.write(&Note::Marker);
+        }
+        let only_status = records.iter().all(|record| record.key == Key::Status);
+        self.saving =
+            Some(Saving { cut, last, writes: unsure || !records.is_empty(), only_status });
+        self.write(records)
+    }
+
+    fn write(&mut self, records: Vec<Record>) -> Result<()> {
         ensure!(
             self.seat.peak(&records) <= CEILING,
             Unservable(format!(
@@ -152,13 +169,6 @@ impl<'a> Owner<'a> {
                 self.member.partition.source
             ))
         );
-        let unsure = Instant::now() >= self.seat.sure_until();
-        if unsure {
-            self.seat.write(&Note::Marker);
-        }
-        let only_status = records.iter().all(|record| record.key == Key::Status);
-        self.saving =
-            Some(Saving { cut, last, writes: unsure || !records.is_empty(), only_status });
         let mut records = records.into_iter().peekable();
         while let Some(Record { key, value }) = records.next() {
             let key = key.to_string();
@@ -221,7 +231,36 @@ impl<'a> Owner<'a> {
         Ok(())
     }
 
+    /// Stores a quorum queue's returned messages, as the engine would have, until closing the tap
+    /// leaves the queue in order.
+    async fn stow(&mut self) -> Result<()> {
+        let patience = self.member.host.site.config.handler.drain_timeout.max(STOW);
+        let deadline = Instant::now() + patience;
+        while let Ok(leftovers) = timeout_at(deadline.into(), self.tap.leftovers()).await {
+            let Some(messages) = leftovers else { return Ok(()) };
+            let cut = messages.last().map_or(0, |last| last.offset() + 1);
+            let mut free = self.seat.holdings.highest_seq().map_or(0, |seq| seq + 1);
+            let park = |message: Message| {
+                let (seq, state) = (message.offset().max(free), State::Parked);
+                free = seq + 1;
+                let entry = Entry { seq, version: 1, siblings: 1, state, message, history: None };
+                Record { key: Key::Entry(seq), value: Some(entry.encode()) }
+            };
+            self.write(messages.into_iter().map(park).collect())?;
+            patiently(self.seat.save()).await?;
+            self.regulate();
+            self.tap.acknowledge_below(cut);
+            if Instant::now() >= deadline {
+                break;
+            }
+        }
+        let queue = &self.member.partition.source;
+        warn!(queue, "returned messages are still unread after {patience:?}: {REORDERED}");
+        Ok(())
+    }
+
     async fn finish(&mut self) -> Result<End> {
+        self.stow().await?;
         self.tap.close().await;
         self.sweeper.finish(self.seat).await;
         self.member.host.tell(Event::Saved { lease: self.lease }).await;

@@ -10,9 +10,11 @@ use tokio::sync::Mutex;
 use tracing::warn;
 
 use super::connect::{Line, patiently, send, short, stored};
-use super::convert::{self, PERSISTENT};
+use super::convert::{Content, PERSISTENT};
+use super::copy::{Copy, copy};
+use super::outflow::envelope;
 use super::wire::{Note, Writer};
-use super::{Site, sweep, topology};
+use super::{Site, mend, sweep, topology};
 use crate::broker::Letter;
 use crate::config::Destination;
 use crate::ledger::Record;
@@ -97,14 +99,19 @@ async fn send_copies(
             letter.seq.filter(|_| swept).map(|seq| sweep::label(site, &letter.message, seq));
         let label = label.iter().map(|label| (sweep::HEADER, label.as_bytes()));
         let added = letter.headers.iter().map(|(name, value)| (name.as_str(), &value[..]));
-        let (original, properties) =
-            convert::copy(&letter.message, label.chain(added), line.frame_max())?;
+        // The envelope must carry a routing key that lapin cannot write.
+        let original = Content::of(&letter.message).ok().flatten().map(|it| it.routing_key);
+        let keeps_key = matches!(to, Destination::Exchange { routing_key: None, .. });
+        let binary = original.filter(|key| keeps_key && !mend::is_text(key)).unwrap_or_default();
+        let Copy { routing_key: original, properties } =
+            copy(&letter.message, label.chain(added), line.frame_max() - binary.len())?;
         let (exchange, key) = match to {
             Destination::Named(queue) => ("".into(), short(queue)?),
             Destination::Exchange { exchange, routing_key } => {
-                (short(exchange)?, routing_key.as_deref().map_or(Ok(original), short)?)
+                (short(exchange)?, routing_key.as_deref().map_or(Ok(mend::name(original)), short)?)
             }
         };
+        let properties = envelope(binary, &properties);
         let sent = send(channel, (exchange, key.clone()), properties, letter.message.body_bytes());
         anyhow::Ok(async move { anyhow::Ok((key, sent.await?)) })
     };

@@ -92,9 +92,7 @@ async fn read_own(seat: &mut Seat, after: Option<Key>, visit: &mut Visit<'_>) ->
     // Each reading counts as a delivery, so readers too renew what is worn.
     let renew = async {
         loop {
-            while !seat.is_saved() {
-                seat.next().await?;
-            }
+            seat.save().await?;
             if !seat.beat()? {
                 return anyhow::Ok(());
             }

@@ -91,6 +91,7 @@ impl Seat {
             anyhow::Ok((channel, replies, deliveries))
         };
         let (channel, replies, deliveries) = patiently(subscribe).await?;
+        line.budget.enforce();
         Ok(Self {
             holdings: Holdings::new(shelf),
             line,
@@ -140,9 +141,15 @@ impl Seat {
     pub async fn prove(&mut self) -> Result<()> {
         if Instant::now() >= self.sure_until() {
             self.write(&Note::Marker);
-            while !self.is_saved() {
-                self.next().await?;
-            }
+            self.save().await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until `is_saved`. Others' notes go unheeded meanwhile.
+    pub async fn save(&mut self) -> Result<()> {
+        while !self.is_saved() {
+            self.next().await?;
         }
         Ok(())
     }
@@ -223,6 +230,7 @@ impl Seat {
             Some(sent) = self.errands.next() => sent?,
             reply = self.replies.next() => {
                 let reply = reply.context("the channel closed")??;
+                self.line.budget.release(reply.data.len());
                 if let Some(arrival) = self.answers.add(0, &reply.data)? {
                     return Ok(News::Reply(arrival.note));
                 }
@@ -231,7 +239,9 @@ impl Seat {
                 let Some(delivery) = delivery else {
                     bail!("RabbitMQ cancelled the subscription to {}", self.ledger);
                 };
-                return self.receive(&delivery?);
+                let delivery = delivery?;
+                self.line.budget.release(delivery.data.len());
+                return self.receive(&delivery);
             }
         }
         Ok(News::Progress)
@@ -240,6 +250,7 @@ impl Seat {
     /// In place of `next` once the queue cannot be served: tells readers why, and standbys that it
     /// is taken. Records stay as they are. Returns when the subscription ends.
     pub async fn turn_away(&mut self, reason: &str) {
+        self.line.budget.lift();
         loop {
             let delivery = tokio::select! {
                 Some(_) = self.errands.next() => continue,

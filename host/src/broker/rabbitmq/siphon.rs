@@ -1,18 +1,18 @@
 //! Takes a source's deliveries out of the stream before lapin sees them, and packs them into
 //! messages. lapin would spend more on each than the rest of the host does.
 //!
-//! The connection must have one consumer and never publish, so that all content is that consumer's.
+//! The connection must consume on one channel and never publish, so that all content is deliveries.
 //! lapin keeps no account of delivery tags, so it acknowledges these like any others.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use lapin::BasicProperties;
-use lapin::protocol::basic::parse_properties;
 use tokio::sync::mpsc;
 
-use super::convert::{Content, Unpacker};
+use super::convert::{COUNTERS, Content, Unpacker};
 use super::frame::{self, DELIVER, Kind, short_text};
+use super::member::Unservable;
+use super::properties::{Properties, Property, number};
 use crate::model::Message;
 
 /// This many deliveries without a gap mean that more are coming.
@@ -21,9 +21,14 @@ const RUSH: u64 = 4;
 pub struct Arrival {
     pub message: Message,
     pub redelivered: bool,
+    /// Whether a quorum queue took it back.
+    pub returned: bool,
+    /// How much of a quorum queue's delivery limit it has used.
+    pub worn: u64,
 }
 
-/// What each read completed. The prefetch bounds it, and nothing follows an error.
+/// What each read completed. Nothing follows an error, which is `Unservable` if the fault is the
+/// message's and not the connection's. Once this is closed, deliveries are dropped.
 pub type Arrivals = mpsc::UnboundedReceiver<Result<Vec<Arrival>>>;
 
 /// The frame that the delivery under way needs next.
@@ -44,9 +49,9 @@ pub struct Siphon {
     rest: Duration,
     awaited: Awaited,
     redelivered: bool,
-    exchange: String,
-    routing_key: String,
-    properties: BasicProperties,
+    exchange: Vec<u8>,
+    routing_key: Vec<u8>,
+    properties: Vec<u8>,
     /// The start of a body that takes several frames.
     body: Vec<u8>,
 }
@@ -64,27 +69,29 @@ impl Siphon {
             rest,
             awaited: Awaited::Method,
             redelivered: false,
-            exchange: String::new(),
-            routing_key: String::new(),
-            properties: BasicProperties::default(),
+            exchange: Vec::new(),
+            routing_key: Vec::new(),
+            properties: Vec::new(),
             body: Vec::new(),
         };
         (siphon, arrivals)
     }
 
-    /// Takes whole, mended frames, and adds to `others` those that are for lapin.
-    pub fn draw(&mut self, mut frames: &[u8], others: &mut Vec<u8>) {
-        let (mut batch, mut drew) = (Ok(Vec::new()), false);
-        while let Some((kind, whole)) = frame::split_off(&mut frames) {
-            if kind == Kind::Other {
+    /// Takes the whole frames off `input`, and adds to `others` those that are for lapin. Gives the
+    /// size of the messages that it has made.
+    pub fn draw(&mut self, input: &mut &[u8], others: &mut Vec<u8>) -> usize {
+        let outlet = self.arrivals.take().filter(|outlet| !outlet.is_closed());
+        let (mut batch, mut fault, mut drew) = (Vec::new(), None, false);
+        while let Some((kind, whole)) = frame::split_off(input) {
+            if !matches!(kind, Kind::Deliver | Kind::Header | Kind::Body) {
                 others.extend_from_slice(whole);
                 continue;
             }
             drew = true;
-            if let (Ok(arrived), Some(_)) = (&mut batch, &self.arrivals) {
+            if outlet.is_some() && fault.is_none() {
                 match self.take(kind, whole) {
-                    Ok(arrival) => arrived.extend(arrival),
-                    Err(error) => batch = Err(error),
+                    Ok(arrival) => batch.extend(arrival),
+                    Err(error) => fault = Some(error),
                 }
             }
         }
@@ -92,14 +99,18 @@ impl Siphon {
             // A busy broker sends no heartbeats, and lapin closes a connection that seems silent.
             others.extend_from_slice(&frame::HEARTBEAT);
         }
-        let failed = batch.is_err();
-        if let Some(arrivals) = &self.arrivals
-            && !batch.as_ref().is_ok_and(Vec::is_empty)
-        {
-            // If the tap has left, the connection is closing, which gives these back.
-            _ = arrivals.send(batch);
+        let size = batch.iter().map(|arrival| arrival.message.size()).sum();
+        if let Some(outlet) = outlet {
+            // If the reader has left, the connection is closing, which gives these back.
+            if !batch.is_empty() {
+                _ = outlet.send(Ok(batch));
+            }
+            match fault {
+                Some(fault) => _ = outlet.send(Err(fault)),
+                None => self.arrivals = Some(outlet),
+            }
         }
-        self.arrivals.take_if(|_| failed);
+        size
     }
 
     /// The socket has run dry: says how long to leave it. RabbitMQ writes a few messages at a time,
@@ -120,12 +131,14 @@ impl Siphon {
                 Ok(None)
             }
             (Kind::Header, Awaited::Header) => {
-                let size = self.header(payload).context("its properties are malformed")?;
+                let (size, properties) =
+                    frame::content(payload).context("a header is cut short")?;
+                properties.clone_into(&mut self.properties);
                 self.awaited = Awaited::Body { size };
                 self.extend(&[], size)
             }
             (Kind::Body, &Awaited::Body { size }) => self.extend(payload, size),
-            _ => bail!("its frames are out of order"),
+            _ => bail!("a delivery's frames are out of order"),
         }
     }
 
@@ -136,22 +149,14 @@ impl Siphon {
         let (&[tag @ .., flags], mut rest) = rest.split_first_chunk::<9>()?;
         self.redelivered = flags & 1 != 0;
         for name in [&mut self.exchange, &mut self.routing_key] {
-            name.clear();
-            name.push_str(&String::from_utf8_lossy(short_text(&mut rest)?));
+            short_text(&mut rest)?.clone_into(name);
         }
         Some(u64::from_be_bytes(tag))
     }
 
-    /// Gives the body's size.
-    fn header(&mut self, payload: &[u8]) -> Option<u64> {
-        let (&[_, _, _, _, size @ ..], properties) = payload.split_first_chunk::<12>()?;
-        self.properties = parse_properties(properties).ok()?.1;
-        Some(u64::from_be_bytes(size))
-    }
-
     fn extend(&mut self, part: &[u8], size: u64) -> Result<Option<Arrival>> {
         let length = (self.body.len() + part.len()) as u64;
-        ensure!(length <= size, "its body is longer than the {size} bytes announced");
+        ensure!(length <= size, "a body is longer than the {size} bytes announced");
         if length < size || !self.body.is_empty() {
             self.body.extend_from_slice(part);
         }
@@ -159,14 +164,32 @@ impl Siphon {
             return Ok(None);
         }
         let joined = std::mem::take(&mut self.body);
+        let properties = Properties::parse(&self.properties).filter(|it| it.headers().are_whole());
+        let properties = properties.ok_or_else(|| self.damaged(size))?;
         let content = Content {
             exchange: &self.exchange,
             routing_key: &self.routing_key,
-            properties: &self.properties,
+            properties,
             body: if joined.is_empty() { part } else { &joined },
         };
         let message = self.unpacker.message(content, self.first + self.count - 1);
         self.awaited = Awaited::Method;
-        Ok(Some(Arrival { message, redelivered: self.redelivered }))
+        // On a first delivery, a counter is one that a framework copied from another queue.
+        let redelivered = self.redelivered;
+        let [worn, acquired] =
+            COUNTERS.map(|name| redelivered.then(|| properties.headers().get(name)).flatten());
+        let returned = worn.or(acquired).is_some();
+        let worn = worn.map_or(0, |count| number(count.data));
+        Ok(Some(Arrival { message, redelivered, returned, worn }))
+    }
+
+    fn damaged(&self, size: u64) -> Unservable {
+        let id = Properties::parse(&self.properties).and_then(|it| it[Property::MessageId]);
+        let id = id.map_or_else(String::new, |id| format!("id \"{}\", ", id.escape_ascii()));
+        Unservable(format!(
+            "the message with {id}routing key \"{}\" and a body of {size} bytes has malformed \
+             properties: stop the hosts and move it out of the queue",
+            self.routing_key.escape_ascii()
+        ))
     }
 }

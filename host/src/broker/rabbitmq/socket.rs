@@ -1,4 +1,4 @@
-//! Gives lapin a socket whose incoming frames have been mended, and perhaps siphoned.
+//! Gives lapin a socket whose incoming frames are mended or siphoned, and read within a budget.
 
 use std::io;
 use std::net::SocketAddr;
@@ -15,7 +15,10 @@ use lapin::tcp::{AMQPUriTcpExt, OwnedTLSConfig};
 use lapin::uri::AMQPUri;
 use lapin::{AsyncTcpStream, Connection, ConnectionProperties};
 
+use super::budget::Budget;
+use super::frame::{self, Kind};
 use super::mend;
+use super::outflow::Outflow;
 use super::rest::{Transport, rest};
 use super::siphon::Siphon;
 
@@ -25,10 +28,10 @@ pub async fn connect(
     node: &AMQPUri,
     tls: &OwnedTLSConfig,
     properties: ConnectionProperties,
-    siphon: Option<Siphon>,
+    inflow: Inflow,
 ) -> lapin::Result<Connection> {
     let stream = node.connect_with_config_async(tls.as_ref(), &Runtime::tokio_current()).await?;
-    let socket = Socket { stream, inflow: Inflow::new(siphon) };
+    let socket = Socket { stream, inflow, outflow: Outflow::default() };
     // With recovery off, lapin asks for a socket once.
     let socket = std::sync::Mutex::new(Some(socket));
     let hand_over = async move |_, _| {
@@ -42,6 +45,7 @@ pub async fn connect(
 struct Socket {
     stream: Transport,
     inflow: Inflow,
+    outflow: Outflow,
 }
 
 impl AsyncRead for Socket {
@@ -50,8 +54,9 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, inflow } = self.get_mut();
-        let read = inflow.poll_read(|raw| Pin::new(&mut *stream).poll_read(cx, raw), buffer);
+        let Self { stream, inflow, .. } = self.get_mut();
+        let read =
+            inflow.poll_read(cx, |cx, raw| Pin::new(&mut *stream).poll_read(cx, raw), buffer);
         if let (Poll::Pending, Some(siphon)) = (&read, &mut inflow.siphon) {
             // lapin reads on a thread that serves this connection alone.
             rest(stream, siphon.rest())?;
@@ -64,57 +69,85 @@ impl AsyncRead for Socket {
 #[derive(Default)]
 pub struct Inflow {
     siphon: Option<Siphon>,
+    budget: Budget,
+    /// Without a siphon, the latest body's size. It is surely whole once the next one begins.
+    uncharged: usize,
     /// Up to `filled`, the start of a frame.
     raw: Vec<u8>,
     filled: usize,
-    /// Frames on their way to the siphon.
-    mended: Vec<u8>,
     /// From `given` on, whole frames that lapin has yet to read.
     ready: Vec<u8>,
     given: usize,
 }
 
 impl Inflow {
-    pub fn new(siphon: Option<Siphon>) -> Self {
-        Self { siphon, ..Self::default() }
+    pub fn new(siphon: Option<Siphon>, budget: Budget) -> Self {
+        Self { siphon, budget, ..Self::default() }
     }
 
     pub fn poll_read(
         &mut self,
-        mut read: impl FnMut(&mut [u8]) -> Poll<io::Result<usize>>,
+        cx: &mut Context<'_>,
+        mut read: impl FnMut(&mut Context<'_>, &mut [u8]) -> Poll<io::Result<usize>>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        let Self { siphon, raw, filled, mended, ready, given } = self;
+        let Self { siphon, budget, uncharged, raw, filled, ready, given } = self;
         while *given == ready.len() {
+            ready!(budget.poll_room(cx));
             raw.resize(raw.len().max(*filled + READ_SIZE), 0);
-            match ready!(read(&mut raw[*filled..]))? {
+            match ready!(read(cx, &mut raw[*filled..]))? {
                 0 => return Poll::Ready(Ok(0)),
                 count => *filled += count,
             }
-            mended.clear();
-            let taken = mend::frames(&raw[..*filled], mended);
-            raw.copy_within(taken..*filled, 0);
-            *filled -= taken;
             ready.clear();
             *given = 0;
-            match siphon {
-                Some(siphon) => siphon.draw(mended, ready),
-                None => std::mem::swap(mended, ready),
-            }
+            let mut rest = &raw[..*filled];
+            budget.charge(match siphon {
+                Some(siphon) => siphon.draw(&mut rest, ready),
+                None => pass(&mut rest, ready, uncharged),
+            });
+            let taken = *filled - rest.len();
+            raw.copy_within(taken..*filled, 0);
+            *filled -= taken;
         }
         let count = io::Read::read(&mut &ready[*given..], buffer)?;
         *given += count;
         Poll::Ready(Ok(count))
     }
+
+    /// lapin closes a connection that seems silent, and writes at least twice in that time. So
+    /// while the budget keeps the socket unread, each write is answered with a heartbeat.
+    fn reassure(&mut self) {
+        if self.budget.rouse() {
+            self.ready.drain(..std::mem::take(&mut self.given));
+            self.ready.extend_from_slice(&frame::HEARTBEAT);
+        }
+    }
+}
+
+/// Moves the whole frames of `input` to `out`, and gives the size of the bodies now known whole.
+fn pass(input: &mut &[u8], out: &mut Vec<u8>, uncharged: &mut usize) -> usize {
+    let mut whole_bodies = 0_usize;
+    while let Some((kind, whole)) = frame::split_off(input) {
+        mend::frame(kind, whole, out);
+        if kind == Kind::Header
+            && let Some((size, _)) = frame::payload(whole).and_then(frame::content)
+        {
+            whole_bodies = whole_bodies.saturating_add(std::mem::replace(uncharged, size as usize));
+        }
+    }
+    whole_bodies
 }
 
 impl AsyncWrite for Socket {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, buffer)
+        let Self { stream, inflow, outflow } = self.get_mut();
+        inflow.reassure();
+        outflow.poll_write(|ready| Pin::new(&mut *stream).poll_write(cx, ready), buffer)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

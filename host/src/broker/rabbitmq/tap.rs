@@ -7,57 +7,74 @@
 //! To stop reading, the tap holds new deliveries back and closes the connection once the engine is
 //! done with the others. That counts as one delivery against the queue's limit, and only one:
 //! when they come again they go to the engine, wanted or not, which stores them.
+//!
+//! A quorum queue puts what it takes back behind the other returned messages that it has. So the
+//! tap does not close while it may have any, even for a stop: they move to the ledger first.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail};
-use futures_util::StreamExt;
-use lapin::options::BasicAckOptions;
-use lapin::{Channel, Consumer};
-use tokio::sync::watch;
+use anyhow::{Result, anyhow, ensure};
+use lapin::Channel;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tracing::warn;
 
 use super::connect::{Line, PATIENCE, patiently};
 use super::convert::Unpacker;
+use super::hand::Hand;
 use super::member::{Host, Unservable};
-use super::siphon::{Arrival, Arrivals, Siphon};
+use super::siphon::{Arrivals, Siphon};
+use super::subscription::{Outlets, POLL, Subscription};
 use super::topology::{SINGLE, count, look};
 use crate::broker::Intake;
 use crate::ledger::Lease;
-use crate::model::{Ordering, Partition};
+use crate::model::{Message, Ordering, Partition};
 
-const BATCH: usize = 256;
 /// A busy socket is left to fill for this long for each message of the prefetch, which is far less
 /// than RabbitMQ needs to send one.
 pub const REST_PER_PREFETCH: Duration = Duration::from_nanos(500);
-/// How often a quiet or occupied queue is looked at.
-const POLL: Duration = Duration::from_millis(100);
 /// An earlier owner's subscription outlasts its ledger only by moments.
 const OCCUPIED: Duration = Duration::from_secs(5);
 /// How long a quorum queue whose leader has died may say that it has no messages and no consumers.
 const ELECTION: Duration = Duration::from_secs(5);
+/// The times in a row that a garbled stream is tried again. Each uses up a delivery.
+const RETRIES: u32 = 2;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Valve {
-    open: bool,
+pub enum Phase {
+    #[default]
+    Serving,
+    /// The engine has finished, and the owner stores what must not go back.
+    Stowing,
+    Closing,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Valve {
+    pub open: bool,
+    /// Whether the ledger could store another prefetch.
+    pub room: bool,
     /// Until when the ledger is surely this host's.
     owned_until: Option<Instant>,
-    cut: u64,
-    closing: bool,
+    pub cut: u64,
+    pub phase: Phase,
 }
 
 impl Valve {
     fn may_subscribe(&self) -> bool {
-        self.open && self.owned_until > Some(Instant::now())
+        self.open && !self.is_ending() && self.owned_until > Some(Instant::now())
+    }
+
+    fn is_ending(&self) -> bool {
+        self.phase != Phase::Serving
     }
 }
 
 /// The owner's handle on the task that reads.
 pub struct Tap {
     valve: watch::Sender<Valve>,
+    leftovers: mpsc::Receiver<Intake>,
     task: Option<JoinHandle<Result<()>>>,
 }
 
@@ -71,19 +88,20 @@ impl Tap {
         inherits: bool,
     ) -> Self {
         let (valve, watched) = watch::channel(Valve::default());
+        let (owner, leftovers) = mpsc::channel(1);
         let reader = Reader {
             host: Arc::clone(host),
             partition: Arc::clone(partition),
-            lease,
+            outlets: Outlets { lease, engine: host.intake.clone(), owner },
             valve: watched,
             next: first,
             elected_by: Instant::now() + if inherits { ELECTION } else { Duration::ZERO },
         };
-        Self { valve, task: Some(tokio::spawn(reader.run())) }
+        Self { valve, leftovers, task: Some(tokio::spawn(reader.run())) }
     }
 
-    pub fn steer(&self, open: bool, owned_until: Instant) {
-        self.turn(|valve| Valve { open, owned_until: Some(owned_until), ..valve });
+    pub fn steer(&self, open: bool, room: bool, owned_until: Instant) {
+        self.turn(|valve| Valve { open, room, owned_until: Some(owned_until), ..valve });
     }
 
     pub fn acknowledge_below(&self, cut: u64) {
@@ -110,84 +128,127 @@ impl Tap {
         }
     }
 
+    /// After the last checkpoint: the next messages to store and acknowledge, so that the others can
+    /// go back in order. Cancel-safe.
+    pub async fn leftovers(&mut self) -> Option<Vec<Message>> {
+        self.turn(|valve| Valve { phase: Phase::Stowing, ..valve });
+        match self.leftovers.recv().await? {
+            Intake::Messages { messages, .. } => Some(messages),
+            Intake::CaughtUp { .. } => None,
+        }
+    }
+
     /// Sends the last acknowledgement, and gives the other deliveries back.
     pub async fn close(&mut self) {
-        self.turn(|valve| Valve { closing: true, ..valve });
+        self.turn(|valve| Valve { phase: Phase::Closing, ..valve });
         if let Some(task) = self.task.take() {
             _ = tokio::time::timeout(PATIENCE, task).await;
         }
     }
 }
 
-/// The consumer yields only the subscription's end, since its deliveries are siphoned off.
-struct Subscription {
-    line: Line,
-    channel: Channel,
-    consumer: Consumer,
-    arrivals: Arrivals,
-}
-
 struct Reader {
     host: Arc<Host>,
     partition: Arc<Partition>,
-    lease: Lease,
+    outlets: Outlets,
     valve: watch::Receiver<Valve>,
     /// The offset of the next message that goes to the engine.
     next: u64,
     elected_by: Instant,
 }
 
+/// The connections of a subscription that is about to begin.
+struct Approach {
+    line: Line,
+    arrivals: Arrivals,
+    /// For counting an ordered queue's consumers. On `line` the answer would follow a prefetch.
+    lookout: Option<(Line, Channel)>,
+}
+
 impl Reader {
     async fn run(mut self) -> Result<()> {
+        let queue = self.partition.source.clone();
+        self.read().await.map_err(|error| error.context(format!("cannot read {queue}")))
+    }
+
+    async fn read(&mut self) -> Result<()> {
+        let mut retries = 0;
         loop {
-            let wanted = self.valve.wait_for(|valve| valve.closing || valve.may_subscribe());
-            if !wanted.await.is_ok_and(|valve| !valve.closing) {
+            let wanted = self.valve.wait_for(|valve| valve.is_ending() || valve.may_subscribe());
+            if !wanted.await.is_ok_and(|valve| !valve.is_ending()) {
                 return Ok(());
             }
             let mut valve = self.valve.clone();
-            let subscribed = tokio::select! {
-                subscribed = self.subscribe() => subscribed.map_err(|error| self.explain(error))?,
-                _ = valve.wait_for(|valve| valve.closing) => return Ok(()),
+            let approach = tokio::select! {
+                approach = self.approach() => approach?,
+                _ = valve.wait_for(Valve::is_ending) => return Ok(()),
             };
-            let Some(Subscription { mut line, channel, consumer, arrivals }) = subscribed else {
-                continue;
-            };
-            let result = self.read(&channel, consumer, arrivals).await;
-            // The broker handles a channel's close after its acknowledgements.
-            _ = patiently(channel.close(200, "OK".into())).await;
-            line.close().await;
-            if !result.map_err(|error| self.explain(error))? {
-                return Ok(());
+            let Some(mut subscription) = self.subscribe(approach).await? else { continue };
+            let served = subscription.serve(&mut self.valve, &self.outlets).await;
+            let hand = subscription.close().await;
+            self.next = hand.next();
+            if hand.is_past_repeats() {
+                retries = 0;
+            }
+            match served? {
+                Some(fault) if fault.is::<Unservable>() => return Err(fault),
+                Some(fault) => {
+                    ensure!(
+                        retries < RETRIES,
+                        Unservable(format!("its deliveries keep arriving garbled: {fault}"))
+                    );
+                    retries += 1;
+                    warn!(queue = self.partition.source, "subscribing again: {fault}");
+                }
+                None if self.valve.has_changed().is_err() || self.outlets.engine.is_closed() => {
+                    return Ok(());
+                }
+                None => {}
             }
         }
     }
 
+    fn is_ordered(&self) -> bool {
+        self.host.site.config.source.ordering != Ordering::None
+    }
+
     /// Waits until no other consumer holds messages, which later ones would overtake.
-    async fn subscribe(&self) -> Result<Option<Subscription>> {
+    async fn approach(&self) -> Result<Approach> {
         let (site, queue) = (&self.host.site, &self.partition.source);
-        let ordered = site.config.source.ordering != Ordering::None;
-        let prefetch = u16::try_from(site.prefetch())?;
-        let rest = REST_PER_PREFETCH * u32::from(prefetch);
+        let mut lookout = None;
+        if self.is_ordered() {
+            let line = site.dialer.dial(&format!("counting the consumers of {queue}")).await?;
+            let channel = patiently(line.channel()).await?;
+            self.await_vacancy(&channel).await?;
+            lookout = Some((line, channel));
+        }
+        let rest = REST_PER_PREFETCH * u32::try_from(site.prefetch())?;
         let fit = || {
             let unpacker = Unpacker::new(&self.partition, site.rabbit.key);
             let (siphon, arrivals) = Siphon::new(unpacker, self.next, rest);
             (Some(siphon), arrivals)
         };
-        let (mut line, arrivals) = site.dialer.dial_with(queue, fit).await?;
-        let channel = patiently(line.channel()).await?;
-        if ordered {
-            self.await_vacancy(&channel).await?;
-        }
+        let (line, arrivals) = site.dialer.dial_with(queue, fit).await?;
+        Ok(Approach { line, arrivals, lookout })
+    }
+
+    /// Not to be cancelled, which would give messages back.
+    async fn subscribe(&self, approach: Approach) -> Result<Option<Subscription>> {
+        let Approach { line, arrivals, lookout } = approach;
+        let (queue, prefetch) = (&self.partition.source, self.host.site.prefetch());
         if !self.valve.borrow().may_subscribe() {
             return Ok(None);
         }
-        let consumer = patiently(line.subscribe(&channel, queue, Some(prefetch))).await?;
+        let hand = Hand::new(self.next, prefetch, self.is_ordered(), line.budget.clone());
+        let subscription = patiently(Subscription::open(line, arrivals, queue, hand)).await?;
         // Only now is a count sure to be real, since it must include this subscription.
-        if ordered && patiently(subscribers(&channel, queue)).await? > 1 {
-            line.close().await;
+        if let Some((_line, channel)) = lookout
+            && patiently(subscribers(&channel, queue)).await? > 1
+        {
+            subscription.close().await;
             return Ok(None);
         }
-        Ok(Some(Subscription { line, channel, consumer, arrivals }))
+        Ok(Some(subscription))
     }
 
     /// A quorum queue goes on counting a consumer whose node has died, unless it has a single
@@ -214,97 +275,6 @@ impl Reader {
             tokio::time::sleep(POLL).await;
         }
     }
-
-    /// Serves one subscription. Says whether another may follow.
-    async fn read(
-        &mut self,
-        channel: &Channel,
-        mut consumer: Consumer,
-        mut arrivals: Arrivals,
-    ) -> Result<bool> {
-        // The channel has one consumer, so its tags count the deliveries from 1.
-        let first = self.next;
-        let mut acknowledged = first;
-        let returned_earlier = first + self.host.site.prefetch() as u64;
-        let mut waiting = VecDeque::<Arrival>::new();
-        let mut poll = tokio::time::interval(POLL);
-        poll.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        // Polls in a row that found the queue empty. One could miss deliveries in flight.
-        let (mut empty, mut busy) = (0, false);
-        let intake = self.host.intake.clone();
-        loop {
-            let valve = *self.valve.borrow_and_update();
-            if valve.cut > acknowledged {
-                acknowledged = valve.cut;
-                let all = BasicAckOptions { multiple: true };
-                patiently(channel.basic_ack(acknowledged - first, all)).await?;
-            }
-            let due = |next: &Arrival| {
-                valve.open || (next.redelivered && next.message.offset() < returned_earlier)
-            };
-            let forward = waiting.front().is_some_and(due);
-            let idle = !valve.open && !forward && acknowledged == self.next;
-            if valve.closing || (idle && (!waiting.is_empty() || empty >= 2)) {
-                return Ok(!valve.closing);
-            }
-            tokio::select! {
-                biased;
-                changed = self.valve.changed() => if changed.is_err() {
-                    return Ok(false);
-                },
-                end = consumer.next() => {
-                    end.transpose()?;
-                    bail!("RabbitMQ cancelled the subscription");
-                }
-                permit = intake.reserve(), if forward => {
-                    let Ok(permit) = permit else { return Ok(false) };
-                    permit.send(self.batch(&mut waiting, due));
-                }
-                Some(arrived) = arrivals.recv() => {
-                    (empty, busy) = (0, true);
-                    waiting.extend(arrived.map_err(unreadable)?);
-                    while let Ok(arrived) = arrivals.try_recv() {
-                        waiting.extend(arrived.map_err(unreadable)?);
-                    }
-                }
-                _ = poll.tick(), if empty < 2 && waiting.is_empty() => {
-                    if std::mem::take(&mut busy) {
-                        continue;
-                    }
-                    // A quorum queue that is too busy to count says zero, for consumers too.
-                    let counts = patiently(look(channel, &self.partition.source)).await?;
-                    let is_empty = counts.message_count() == 0 && counts.consumer_count() > 0;
-                    empty = if is_empty { empty + 1 } else { 0 };
-                    if empty == 2 {
-                        _ = intake.send(Intake::CaughtUp { lease: self.lease, next: None }).await;
-                    }
-                }
-            }
-        }
-    }
-
-    fn batch(&mut self, waiting: &mut VecDeque<Arrival>, due: impl Fn(&Arrival) -> bool) -> Intake {
-        let redelivered = waiting.front().is_some_and(|first| first.redelivered);
-        let mut messages = Vec::with_capacity(waiting.len().min(BATCH));
-        while messages.len() < BATCH
-            && let Some(Arrival { message, .. }) =
-                waiting.pop_front_if(|next| next.redelivered == redelivered && due(next))
-        {
-            messages.push(message);
-            self.next += 1;
-        }
-        Intake::Messages { lease: self.lease, messages, redelivered }
-    }
-
-    fn explain(&self, error: anyhow::Error) -> anyhow::Error {
-        error.context(format!("cannot read {}", self.partition.source))
-    }
-}
-
-fn unreadable(error: anyhow::Error) -> Unservable {
-    Unservable(format!(
-        "a message is damaged ({error}): stop the hosts and move it out of the queue"
-    ))
 }
 
 /// The consumers of a queue that has at least one. A busy quorum queue says none.

@@ -95,7 +95,11 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(size_limit: usize) -> Self {
-        Self { last: Id { writer: fastrand::u64(..), serial: 0 }, size_limit }
+        Self::numbered(fastrand::u64(..), size_limit)
+    }
+
+    pub fn numbered(writer: u64, size_limit: usize) -> Self {
+        Self { last: Id { writer, serial: 0 }, size_limit }
     }
 
     /// At most how many messages carry a record with a value of this size.

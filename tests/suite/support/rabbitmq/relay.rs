@@ -28,7 +28,10 @@ struct State {
     swap: Option<(u8, u8)>,
     /// A header's name, and the type to give it on its way there.
     retype: Option<(&'static str, u8)>,
+    tamper: Option<Tamper>,
 }
+
+type Tamper = Box<dyn FnMut(&mut [u8]) + Send>;
 
 impl Relay {
     pub fn start(url: &str, prefix: &str) -> Self {
@@ -73,6 +76,11 @@ impl Relay {
     /// The same, by changing the byte that gives one header's type.
     pub fn retype_header(&self, retype: Option<(&'static str, u8)>) {
         self.state.lock().unwrap().retype = retype;
+    }
+
+    /// Changes the frames that a source's channel is sent, from their payload to their end byte.
+    pub fn tamper(&self, change: impl FnMut(&mut [u8]) + Send + 'static) {
+        self.state.lock().unwrap().tamper = Some(Box::new(change));
     }
 }
 
@@ -142,6 +150,10 @@ fn pump(
                 && let Some(at) = payload.windows(name.len()).position(|it| it == name.as_bytes())
             {
                 payload[at + name.len()] = new;
+            }
+            let is_source = state.held.contains_key(&(id, u16::from_be_bytes([high, low])));
+            if let Some(tamper) = state.tamper.as_mut().filter(|_| is_source && !upward) {
+                tamper(&mut payload);
             }
         }
         to.write_all(&head)?;

@@ -1,40 +1,42 @@
 //! Deliveries on their way from the socket to the tap.
 
-use std::task::Poll;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
 use lapin::BasicProperties;
-use lapin::protocol::basic::gen_properties;
 use lapin::types::{AMQPValue, FieldTable};
 
+use super::copies::encoded;
+use crate::broker::rabbitmq::budget::Budget;
 use crate::broker::rabbitmq::convert::{Content, Unpacker};
 use crate::broker::rabbitmq::frame::{self, DELIVER, HEARTBEAT};
+use crate::broker::rabbitmq::member::Unservable;
+use crate::broker::rabbitmq::properties::Properties;
 use crate::broker::rabbitmq::siphon::Siphon;
 use crate::broker::rabbitmq::socket::Inflow;
 use crate::config::AmqpKey;
 use crate::model::{Message, Partition};
 
-const FIRST: u64 = 700;
+pub const FIRST: u64 = 700;
 
 fn unpacker() -> Unpacker {
     Unpacker::new(&Partition::new("orders", 0), Some(AmqpKey::RoutingKey))
 }
 
-fn frame(kind: u8, parts: &[&[u8]]) -> Vec<u8> {
+pub fn frame(kind: u8, parts: &[&[u8]]) -> Vec<u8> {
     let payload = parts.concat();
     [&[kind, 0, 1][..], &(payload.len() as u32).to_be_bytes(), &payload, &[0xce]].concat()
 }
 
-fn deliver(tag: u64, redelivered: bool, key: &[u8]) -> Vec<u8> {
+pub fn deliver(tag: u64, redelivered: bool, key: &[u8]) -> Vec<u8> {
     let (tag, flags) = (tag.to_be_bytes(), [redelivered.into()]);
     frame(1, &[&DELIVER, b"\x04ctag", &tag, &flags, b"\x04shop", &[key.len() as u8], key])
 }
 
-fn header(size: usize, properties: &BasicProperties) -> Vec<u8> {
-    let encoded = gen_properties(properties)(Vec::new().into()).unwrap().write;
-    frame(2, &[&[0, 60, 0, 0], &(size as u64).to_be_bytes(), &encoded])
+pub fn header(size: usize, properties: &BasicProperties) -> Vec<u8> {
+    frame(2, &[&[0, 60, 0, 0], &(size as u64).to_be_bytes(), &encoded(properties)])
 }
 
 fn cancel() -> Vec<u8> {
@@ -42,17 +44,20 @@ fn cancel() -> Vec<u8> {
 }
 
 /// Reads `stream` in pieces of any size. Gives what lapin gets, and what the tap gets.
-fn feed(mut stream: &[u8], random: &mut Rng) -> (Vec<u8>, Vec<Result<(Message, bool)>>) {
+pub fn feed(mut stream: &[u8], random: &mut Rng) -> (Vec<u8>, Vec<Result<(Message, bool)>>) {
     let (siphon, mut arrivals) = Siphon::new(unpacker(), FIRST, Duration::ZERO);
-    let (mut inflow, mut for_lapin) = (Inflow::new(Some(siphon)), Vec::new());
+    let (mut inflow, mut for_lapin) = (Inflow::new(Some(siphon), Budget::default()), Vec::new());
     let longest = 1 << random.u32(0..14);
     loop {
         let mut buffer = vec![0; random.usize(1..40)];
-        let read = |raw: &mut [u8]| match random.usize(..=longest) {
+        let read = |_: &mut Context<'_>, raw: &mut [u8]| match random.usize(..=longest) {
             0 => Poll::Pending,
             length => Poll::Ready(std::io::Read::read(&mut stream, &mut raw[..length])),
         };
-        match inflow.poll_read(read, &mut buffer).map(Result::unwrap) {
+        match inflow
+            .poll_read(&mut Context::from_waker(Waker::noop()), read, &mut buffer)
+            .map(Result::unwrap)
+        {
             Poll::Ready(0) => break,
             Poll::Ready(count) => for_lapin.extend_from_slice(&buffer[..count]),
             Poll::Pending => {}
@@ -71,7 +76,7 @@ fn feed(mut stream: &[u8], random: &mut Rng) -> (Vec<u8>, Vec<Result<(Message, b
 }
 
 /// Deliveries among other frames; the messages in them; and the number of cancels.
-fn traffic(random: &mut Rng) -> (Vec<u8>, Vec<(Message, bool)>, usize) {
+pub fn traffic(random: &mut Rng) -> (Vec<u8>, Vec<(Message, bool)>, usize) {
     let (mut frames, mut messages, mut cancels) = (Vec::new(), Vec::new(), 0);
     for tag in 1..=random.u64(1..12) {
         let mut body = vec![0; [0, 1, 8, 600][random.usize(..4)]];
@@ -82,16 +87,17 @@ fn traffic(random: &mut Rng) -> (Vec<u8>, Vec<(Message, bool)>, usize) {
             headers.insert("n".into(), AMQPValue::LongInt(random.i32(..)));
             properties = properties.with_headers(headers).with_message_id(tag.to_string().into());
         }
-        let keys = [(&b""[..], ""), (b"eu.paid", "eu.paid"), (b"k\xff", "k%FF")];
-        let ((key, routing_key), redelivered) = (keys[random.usize(..3)], random.bool());
-        frames.extend([deliver(tag, redelivered, key), header(body.len(), &properties)]);
+        let keys = [&b""[..], b"eu.paid", b"k\xff"];
+        let (routing_key, redelivered) = (keys[random.usize(..3)], random.bool());
+        frames.extend([deliver(tag, redelivered, routing_key), header(body.len(), &properties)]);
         frames.extend(body.chunks(random.usize(1..700)).map(|part| frame(3, &[part])));
         if random.u8(..4) == 0 {
             frames.push(cancel());
             cancels += 1;
         }
-        let content =
-            Content { exchange: "shop", routing_key, properties: &properties, body: &body };
+        let properties = encoded(&properties);
+        let properties = Properties::parse(&properties).unwrap();
+        let content = Content { exchange: b"shop", routing_key, properties, body: &body };
         messages.push((unpacker().message(content, FIRST + tag - 1), redelivered));
     }
     frames.insert(random.usize(..frames.len()), HEARTBEAT.to_vec());
@@ -129,40 +135,62 @@ fn the_socket_rests_after_a_run_of_deliveries_but_not_after_a_lone_one() {
     {
         for tag in tags.by_ref().take(run) {
             let frames = [deliver(tag, false, b"k"), header(0, &Default::default())].concat();
-            siphon.draw(&frames, &mut Vec::new());
+            siphon.draw(&mut &frames[..], &mut Vec::new());
         }
         assert_eq!(siphon.rest(), expected, "{run}");
     }
 }
 
 #[test]
-fn no_message_overtakes_one_that_cannot_be_read() {
+fn what_comes_before_a_fault_is_delivered_and_nothing_after_it() {
     let start = |tag, size| [deliver(tag, false, b"k"), header(size, &Default::default())].concat();
-    let unknown_type = frame(2, &[&[0, 60], &[0; 10], b"\x20\0\0\0\0\x03\x01k?"]);
+    let unknown_type = frame(2, &[&[0, 60], &[0; 10], b"\x20\x80\0\0\0\x03\x01k?\x02m\n"]);
+    let named = r#"id "m\n", routing key "k" and a body of 0 bytes has malformed properties"#;
     for (damaged, cause) in [
-        ([deliver(1, false, b"k"), unknown_type].concat(), "properties are malformed"),
-        ([start(1, 1), frame(3, &[b"two"])].concat(), "longer than"),
-        (start(1, 1), "out of order"),
-        (Vec::new(), "has the tag 2"),
+        ([deliver(2, false, b"k"), unknown_type].concat(), named),
+        ([start(2, 1), frame(3, &[b"two"])].concat(), "longer than"),
+        (start(2, 1), "out of order"),
+        (Vec::new(), "has the tag 3"),
     ] {
         for seed in 0..20 {
-            let stream = [damaged.clone(), start(2, 0), start(3, 0), cancel()].concat();
+            let stream =
+                [start(1, 0), damaged.clone(), start(3, 0), start(4, 0), cancel()].concat();
             let (for_lapin, for_tap) = feed(&stream, &mut Rng::with_seed(seed));
-            let [Err(error)] = &for_tap[..] else { panic!("{cause}: {for_tap:?}") };
+            let [Ok(_), Err(error)] = &for_tap[..] else { panic!("{cause}: {for_tap:?}") };
             assert!(error.to_string().contains(cause), "{error}");
+            assert_eq!(error.is::<Unservable>(), cause == named, "{cause}");
             assert!(for_lapin.windows(cancel().len()).any(|frame| frame == cancel()));
         }
     }
 }
 
 #[test]
-fn a_damaged_byte_leaves_no_gap_in_the_offsets() {
-    for seed in 0..1_000 {
-        let mut random = Rng::with_seed(seed);
-        let (mut stream, ..) = traffic(&mut random);
-        let at = random.usize(..stream.len());
-        stream[at] = random.u8(..);
-        let offsets = feed(&stream, &mut random).1.into_iter().flatten().map(|it| it.0.offset());
-        assert!(offsets.zip(FIRST..).all(|(offset, expected)| offset == expected), "{seed}");
+fn the_socket_is_left_unread_until_half_the_budget_is_free() {
+    const SIZE: usize = 100 << 10;
+    let message = |tag| {
+        let start = [deliver(tag, false, b"k"), header(SIZE, &Default::default())].concat();
+        [start, frame(3, &[&[7; SIZE]])].concat()
+    };
+    let whole: Vec<u8> = (1..=200).map(message).collect::<Vec<_>>().concat();
+    let (siphon, _arrivals) = Siphon::new(unpacker(), FIRST, Duration::ZERO);
+    for siphon in [Some(siphon), None] {
+        let (budget, mut stream) = (Budget::default(), &whole[..]);
+        let mut inflow = Inflow::new(siphon, budget.clone());
+        let mut mebibytes_read = || {
+            let (cx, buffer) = (&mut Context::from_waker(Waker::noop()), &mut vec![0; SIZE]);
+            let mut read = |_: &mut Context<'_>, raw: &mut [u8]| {
+                Poll::Ready(std::io::Read::read(&mut stream, raw))
+            };
+            while let Poll::Ready(Ok(1..)) = inflow.poll_read(cx, &mut read, buffer) {}
+            (whole.len() - stream.len()) >> 20
+        };
+        budget.enforce();
+        assert_eq!(mebibytes_read(), 8);
+        budget.release(3 << 20);
+        assert_eq!(mebibytes_read(), 8);
+        budget.release(2 << 20);
+        assert_eq!(mebibytes_read(), 13);
+        budget.lift();
+        assert_eq!(mebibytes_read(), whole.len() >> 20);
     }
 }

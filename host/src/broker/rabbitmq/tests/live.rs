@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::StreamExt;
 use lapin::Channel;
 use lapin::protocol::{AMQPError, AMQPSoftError};
 use lapin::types::{AMQPValue, FieldTable};
@@ -13,29 +14,34 @@ use tokio::task::JoinHandle;
 use crate::Config;
 use crate::broker::rabbitmq::RabbitMq;
 use crate::broker::rabbitmq::connect::{Line, send};
+use crate::broker::rabbitmq::convert::{Content, Unpacker};
 use crate::broker::rabbitmq::topology::{declare, present, route_arguments};
-use crate::broker::{Broker, Event, Intake, Link, Request, Severity};
-use crate::config::BrokerConfig;
+use crate::broker::{Broker, Event, Intake, Letter, Link, Request, Severity};
+use crate::config::{BrokerConfig, Destination};
 use crate::ledger::{Checkpoint, Key, Lease, Record};
 use crate::model::{Message, Partition};
 
-const DEADLINE: Duration = Duration::from_secs(90);
+pub const DEADLINE: Duration = Duration::from_secs(90);
 
-struct Rig {
+pub struct Rig {
     broker: Arc<RabbitMq>,
-    partition: Arc<Partition>,
+    pub partition: Arc<Partition>,
     line: Line,
     channel: Channel,
 }
 
 impl Rig {
-    async fn new(source: FieldTable) -> Self {
+    pub async fn new(source: FieldTable) -> Self {
+        Self::with(source, "").await
+    }
+
+    pub async fn with(source: FieldTable, more_config: &str) -> Self {
         let url =
             std::env::var("RETAKE_TEST_RABBITMQ").expect("RETAKE_TEST_RABBITMQ names a broker");
         let queue = format!("live-{:x}", fastrand::u64(..));
         let text = format!(
             "name = 't'\n[source]\nkind = 'rabbitmq'\nurl = '{url}'\nqueues = ['{queue}']\n\
-             ordering = 'partition'\nprefetch = 50"
+             ordering = 'partition'\nprefetch = 50\n{more_config}"
         );
         let config = Config::parse(&text, ".").unwrap();
         let BrokerConfig::RabbitMq(rabbit) = &config.source.broker else { unreachable!() };
@@ -50,11 +56,20 @@ impl Rig {
         self.broker.site.config.ledger_name(&self.partition.source)
     }
 
-    async fn publish(&self, queue: &str, body: String) {
+    pub async fn publish(&self, queue: &str, body: String) {
         send(&self.channel, ("".into(), queue.into()), Default::default(), body).await.unwrap();
     }
 
-    async fn read(&self) -> anyhow::Result<Vec<Record>> {
+    /// Another consumer takes `count` of the source's messages, and gives them back.
+    pub async fn take_and_return(&self, count: u16) {
+        let mut line = self.broker.site.dialer.dial("test").await.unwrap();
+        let channel = line.channel().await.unwrap();
+        let consumer = line.subscribe(&channel, &self.partition.source, Some(count)).await.unwrap();
+        assert_eq!(consumer.take(count.into()).count().await, usize::from(count));
+        line.close().await;
+    }
+
+    pub async fn read(&self) -> anyhow::Result<Vec<Record>> {
         let mut records = Vec::new();
         let mut visit = |_: &Arc<Partition>, record| {
             records.push(record);
@@ -64,7 +79,7 @@ impl Rig {
         Ok(records)
     }
 
-    fn start(&self) -> Host {
+    pub fn start(&self) -> Host {
         let ((events, heard), (intake, taken)) = (mpsc::channel(16), mpsc::channel(16));
         let (requests, asked) = mpsc::unbounded_channel();
         let broker = Arc::clone(&self.broker);
@@ -73,14 +88,14 @@ impl Rig {
         Host { events: heard, intake: taken, requests, task, lease: Lease(0) }
     }
 
-    async fn remove(self) {
+    pub async fn remove(self) {
         for queue in [self.ledger(), self.partition.source.clone()] {
             self.channel.queue_delete(queue.into(), Default::default()).await.unwrap();
         }
     }
 }
 
-struct Host {
+pub struct Host {
     events: mpsc::Receiver<Event>,
     intake: mpsc::Receiver<Intake>,
     requests: mpsc::UnboundedSender<Request>,
@@ -89,7 +104,7 @@ struct Host {
 }
 
 impl Host {
-    async fn event(&mut self) -> Event {
+    pub async fn event(&mut self) -> Event {
         loop {
             match tokio::time::timeout(DEADLINE, self.events.recv()).await.unwrap().unwrap() {
                 Event::Assigned { lease, .. } => self.lease = lease,
@@ -99,7 +114,7 @@ impl Host {
         }
     }
 
-    async fn restore(&mut self) -> Vec<Record> {
+    pub async fn restore(&mut self) -> Vec<Record> {
         let mut all = Vec::new();
         loop {
             match self.event().await {
@@ -110,24 +125,38 @@ impl Host {
         }
     }
 
-    async fn save(&mut self, records: Vec<Record>, cut: u64) {
-        let checkpoint = Checkpoint { lease: self.lease, records, cut: Some(cut), last: false };
+    pub async fn save(&mut self, records: Vec<Record>, cut: u64) {
+        self.checkpoint(records, cut, false).await;
+    }
+
+    pub async fn checkpoint(&mut self, records: Vec<Record>, cut: u64, last: bool) {
+        let checkpoint = Checkpoint { lease: self.lease, records, cut: Some(cut), last };
         self.requests.send(Request::Save(vec![checkpoint])).unwrap();
         let event = self.event().await;
         assert!(matches!(event, Event::Saved { .. }), "{event:?}");
     }
 
-    fn flow(&self, open: bool) {
+    /// The next messages, if any come within `wait`.
+    pub async fn messages(&mut self, wait: Duration) -> Option<Vec<Message>> {
+        loop {
+            let intake = tokio::time::timeout(wait, self.intake.recv()).await.ok()?;
+            if let Intake::Messages { messages, .. } = intake.unwrap() {
+                return Some(messages);
+            }
+        }
+    }
+
+    pub fn flow(&self, open: bool) {
         self.requests.send(Request::Flow { lease: self.lease, open }).unwrap();
     }
 
-    async fn stop(self) {
+    pub async fn stop(self) {
         drop((self.requests, self.events, self.intake));
         self.task.await.unwrap();
     }
 }
 
-fn entry(seq: u64, value: impl Into<Bytes>) -> Record {
+pub fn entry(seq: u64, value: impl Into<Bytes>) -> Record {
     Record { key: Key::Entry(seq), value: Some(value.into()) }
 }
 
@@ -190,6 +219,41 @@ async fn a_checkpoint_of_more_parts_than_a_consumer_holds_is_refused_whole() {
     assert!(reason.contains("max_message_size"), "{reason}");
     host.stop().await;
     assert!(rig.read().await.unwrap() == kept);
+    rig.remove().await;
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn a_copy_is_routed_by_a_binary_key_and_may_come_back_with_one() {
+    let rig = Rig::new(FieldTable::default()).await;
+    let (queue, text) = (rig.partition.source.as_str(), format!("{}%FF", rig.partition.source));
+    let (options, arguments) = Default::default();
+    let bind = rig.channel.queue_bind(
+        queue.into(),
+        "amq.direct".into(),
+        (&*text).into(),
+        options,
+        arguments,
+    );
+    bind.await.unwrap();
+    let letter = |routing_key: &[u8]| {
+        let content = Content {
+            exchange: b"shop",
+            routing_key,
+            properties: Default::default(),
+            body: routing_key,
+        };
+        let message = Unpacker::new(&rig.partition, None).message(content, 0);
+        Letter { message, headers: Vec::new(), seq: None }
+    };
+    let letters = [letter(&[queue.as_bytes(), b"\xff"].concat()), letter(text.as_bytes())];
+    let to = Destination::Exchange { exchange: "amq.direct".into(), routing_key: None };
+    let [binary, plain] = &rig.broker.publish(&to, &letters).await[..] else { unreachable!() };
+    assert!(
+        binary.as_ref().is_err_and(|error| error.to_string().contains("no queue took")),
+        "{binary:?}"
+    );
+    assert!(plain.is_ok(), "{plain:?}");
     rig.remove().await;
 }
 

@@ -1,7 +1,10 @@
 mod copies;
 mod frames;
+mod fuzz;
 mod ledger;
 mod live;
+mod returns;
+mod writes;
 
 use std::time::{Duration, Instant};
 
