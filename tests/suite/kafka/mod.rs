@@ -1,6 +1,7 @@
 //! What only Kafka can do to a consumer.
 
 mod access;
+mod backlogs;
 mod growth;
 mod offsets;
 mod rebalances;

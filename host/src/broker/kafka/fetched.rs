@@ -47,8 +47,25 @@ impl<C: ConsumerContext> Queue<C> {
         }
     }
 
-    /// Visits up to `MOST` records, or waits for one. See [`super::position`] for what it gets wrong.
-    pub fn take<const MOST: usize>(&self, wait: Duration, mut visit: impl FnMut(Fetched<'_>)) {
+    /// A partition's end as the latest fetch reported it, or 0.
+    pub fn known_end(&self, partition: &Partition) -> u64 {
+        let topic = CString::new(&*partition.source).expect("it came from a C string");
+        let (client, index) = (self.consumer.client().native_ptr(), partition.index as i32);
+        let (mut start, mut end) = (0, 0);
+        // SAFETY: it only writes the two offsets, and leaves them for an unknown partition.
+        unsafe {
+            c::rd_kafka_get_watermark_offsets(client, topic.as_ptr(), index, &mut start, &mut end);
+        }
+        end.try_into().unwrap_or(0)
+    }
+
+    /// Visits up to `MOST` records, or waits for one, and counts them.
+    /// See [`super::position`] for what it gets wrong.
+    pub fn take<const MOST: usize>(
+        &self,
+        wait: Duration,
+        mut visit: impl FnMut(Fetched<'_>),
+    ) -> usize {
         let mut batch = [std::ptr::null_mut(); MOST];
         // SAFETY: librdkafka writes at most `room.len()` records, and says how many.
         let fill = |wait: Duration, room: &mut [_]| unsafe {
@@ -66,6 +83,7 @@ impl<C: ConsumerContext> Queue<C> {
                 c::rd_kafka_message_destroy(record);
             }
         }
+        count
     }
 }
 

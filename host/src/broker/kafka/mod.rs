@@ -5,6 +5,7 @@ mod admin;
 mod backlog;
 mod browse;
 mod client;
+mod feed;
 mod fetched;
 mod group;
 mod hanging;

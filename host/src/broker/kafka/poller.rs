@@ -5,7 +5,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
@@ -17,10 +16,10 @@ use tokio::sync::mpsc;
 
 use super::admin::list;
 use super::client::{TIMEOUT, is_damage, is_denied};
+use super::feed::{Feed, Turns};
 use super::fetched::{Fetched, Queue};
 use super::group::{Group, Holding, Member};
 use super::ledger;
-use super::position::Position;
 use crate::broker::{Event, Intake};
 use crate::ledger::Lease;
 use crate::model::{Message, Packer, Partition};
@@ -40,6 +39,7 @@ pub(super) struct Poller {
     intake: mpsc::Sender<Intake>,
     packer: Packer,
     feeds: Vec<Feed>,
+    turns: Turns,
     seen_changes: u64,
     batches: u64,
     /// What the engine has yet to take, and the bytes in the last of it.
@@ -47,18 +47,21 @@ pub(super) struct Poller {
     bytes: usize,
 }
 
-struct Feed {
-    holding: Arc<Holding>,
-    position: Position,
-    paused: bool,
-    /// After a damaged batch librdkafka may go on from any offset, so nothing more counts.
-    damaged: bool,
-}
-
 impl Poller {
     pub fn new(member: Arc<Member>, intake: mpsc::Sender<Intake>) -> Self {
         let (packer, feeds, backlog) = Default::default();
-        Self { member, intake, packer, feeds, seen_changes: 0, batches: 0, backlog, bytes: 0 }
+        let turns = Turns::new();
+        Self {
+            member,
+            intake,
+            packer,
+            feeds,
+            turns,
+            seen_changes: 0,
+            batches: 0,
+            backlog,
+            bytes: 0,
+        }
     }
 
     /// Ends when the host stops, or the member is spent.
@@ -99,9 +102,9 @@ impl Poller {
     }
 
     fn fill(&mut self, queue: &Queue<Group>) -> Result<()> {
-        let (mut last, mut outcome) = (None, Ok(()));
+        let (mut last, mut outcome, mut bytes) = (None, Ok(()), 0);
         self.batches += 1;
-        queue.take::<BATCH>(POLL, |record| {
+        let count = queue.take::<BATCH>(POLL, |record| {
             if last.as_ref().is_none_or(|(origin, _)| *origin != record.origin()) {
                 let feed = self.feeds.iter().position(|it| record.is_from(&it.holding.partition));
                 // A copy for each batch keeps the engine's thread and this one off one reference count.
@@ -115,6 +118,8 @@ impl Poller {
                 _ if self.feeds[feed].damaged => {}
                 None => {
                     let message = record.pack(&mut self.packer, partition);
+                    bytes += message.size();
+                    self.turns.serve(&mut self.feeds[feed]);
                     if self.feeds[feed].position.is_new(self.batches, &message) {
                         self.push(self.feeds[feed].holding.lease, message);
                     }
@@ -129,6 +134,11 @@ impl Poller {
                 // It is refused only for a partition that is being given up.
                 let _ = self.member.seek(source, *index as i32, Offset::Offset(next), TIMEOUT);
             }
+        }
+        if count == 0 {
+            self.turns.end_rests(&mut self.feeds);
+        } else if count == BATCH || bytes >= BATCH_BYTES {
+            self.turns.review(&mut self.feeds, |partition| queue.known_end(partition));
         }
         outcome.context("cannot go on reading the source")
     }
@@ -186,12 +196,7 @@ impl Poller {
         // Both are in the order of their leases, and new leases come last.
         let feed = |holding: Arc<Holding>| {
             let known = before.find(|feed| feed.holding.lease == holding.lease);
-            known.unwrap_or(Feed {
-                holding,
-                position: Position::default(),
-                paused: false,
-                damaged: false,
-            })
+            known.unwrap_or_else(|| Feed::new(holding))
         };
         self.feeds = group.holdings().into_iter().map(feed).collect();
     }
@@ -199,9 +204,8 @@ impl Poller {
     /// Pauses and resumes partitions to match what the engine can take.
     fn regulate(&mut self) -> Result<()> {
         self.refresh();
-        let closed = |feed: &Feed| feed.damaged || !feed.holding.open.load(Ordering::Relaxed);
         let mut since = None;
-        while self.feeds.iter().any(|feed| closed(feed) && !feed.paused) {
+        while self.feeds.iter().any(|feed| feed.is_closed() && !feed.paused) {
             let (group, since) = (self.member.context(), since.get_or_insert_with(Instant::now));
             let committing = group.standing().unanswered.is_some();
             let most = if committing { LINGER_FOR_COMMIT } else { LINGER };
@@ -212,7 +216,7 @@ impl Poller {
             self.refresh();
         }
         for feed in &mut self.feeds {
-            let pause = closed(feed);
+            let pause = feed.is_closed() || feed.resting;
             if std::mem::replace(&mut feed.paused, pause) != pause {
                 let partition = &feed.holding.partition;
                 let one = list(&partition.source, &[partition.index], Offset::Invalid);

@@ -33,6 +33,10 @@ impl Position {
         true
     }
 
+    pub fn next(&self) -> u64 {
+        self.next
+    }
+
     /// The partition has been read up to `end`.
     pub fn reach(&mut self, end: u64) {
         self.stale |= end < self.next;
