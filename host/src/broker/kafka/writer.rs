@@ -159,7 +159,8 @@ impl Writer {
             Some(Code::IllegalGeneration) => revoking.is_some(),
             _ => replaced,
         };
-        if outlived && !lost {
+        // The poll thread deals with a loss, unless it is waiting to hand a spent member's share over.
+        if (outlived && !lost) || (lost && group.is_spent()) {
             group.drop_out();
         }
         let error = format!("{:#}", denial(error)?);
