@@ -109,8 +109,7 @@ fn others() -> Vec<Row> {
         Row {
             contenders: &[Bare, Retake, SpringAmqp],
             broker: QUORUM,
-            data: sized(150_000),
-            peer_scale: 4,
+            data: sized(600_000),
             ..alone("rabbitmq", "RabbitMQ quorum queue, no-op handler")
         },
         Row { work: Work::Http, data: sized(300_000), ..paired("http", "HTTP handler") },

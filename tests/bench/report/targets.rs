@@ -101,9 +101,11 @@ impl Target {
             Base::BestPeer => {
                 let peers = own.row.contenders.iter().filter(|who| who.is_peer());
                 let peers: Vec<_> = peers.map(|&who| find(self.row, who)).collect::<Option<_>>()?;
-                // `max` gives 0 for a peer that finished no round.
-                let score = |peer: &Series| peer.figure(metric).median.max(0.0);
-
+                // A peer that finished no round may be the best, and leaves the ratio unmeasured.
+                let score = |peer: &Series| match peer.figure(metric) {
+                    Figure { rounds: 0, .. } => f64::INFINITY,
+                    figure => figure.median,
+                };
                 let best = peers.into_iter().max_by(|a, b| score(a).total_cmp(&score(b)))?;
                 against(best, format!("the best peer, {}", best.contender))
             }

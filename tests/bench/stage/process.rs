@@ -62,7 +62,7 @@ fn java(options: &Options, row: &Row, job: &Job) -> Vec<String> {
     };
     // A JVM's peak memory follows its heap limit, and Parallel Consumer's is a compared figure.
     let heap = match job.contender {
-        Contender::ParallelConsumer if row.delay.is_zero() => 256,
+        Contender::ParallelConsumer if row.delay.is_zero() && row.faults == Faults::None => 256,
         Contender::SpringRetryTopics => 3072,
         _ => 512,
     };
