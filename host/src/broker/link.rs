@@ -57,7 +57,7 @@ pub enum Intake {
 pub enum Request {
     /// Checkpoints of different leases, which may share a transaction.
     Save(Vec<Checkpoint>),
-    /// Stop or resume reading a partition. A lease starts open. Messages on their way may still
-    /// be sent.
+    /// Stop or resume reading a partition. Messages on their way may still be sent. A lease starts
+    /// open, but under a hold limit closed, as its ledger may prove unreadable.
     Flow { lease: Lease, open: bool },
 }

@@ -79,10 +79,12 @@ impl Peer {
         loop {
             match self.event() {
                 Event::Records { records, .. } => all.extend(records),
-                Event::Restored { .. } => return all,
+                Event::Restored { .. } => break,
                 other => panic!("{other:?}"),
             }
         }
+        self.flow(true);
+        all
     }
 
     fn take(&mut self, count: usize) -> Vec<Message> {

@@ -1,9 +1,12 @@
 //! The broker and the network misbehave, and nobody steps in.
 
+use retake::internals::broker;
+use retake::internals::ledger::{Key, Record};
+
 use super::rig;
 use crate::support::load::{Progress, flaky, judge, traffic};
 use crate::support::rabbitmq::{Node, Rabbit};
-use crate::support::{Reply, Rig, Site, wait_until};
+use crate::support::{Reply, Rig, Site, block_on, wait_until};
 
 const ROUND: usize = 1_500;
 
@@ -167,4 +170,25 @@ fn a_host_stops_cleanly_after_its_queue_has_broken() {
 
     let exit = rig.retake("run --drain");
     assert!(exit.code == Some(1) && exit.stderr.contains("did not write it"), "{exit:?}");
+}
+
+/// A subscription would use up the delivery limit of messages that can be neither handled nor stored.
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn an_entry_of_a_newer_format_stops_its_queue_before_any_delivery() {
+    let rig = rig();
+    rig.drain();
+    let newer = Record { key: Key::Entry(1), value: Some(vec![9, 1, 2, 3].into()) };
+    block_on(async {
+        let broker = broker::open(&rig.config()).unwrap();
+        broker.append(&broker.partitions().await.unwrap()[0], vec![newer]).await.unwrap();
+    });
+    rig.produce("A1");
+    let mut host = rig.start();
+    host.wait_for_log("format version 9");
+    // An answer from the owner shows that it has had time to subscribe.
+    assert!(rig.held().contains("format version 9"));
+    host.stop();
+    let left = rig.site.deliveries(&rig.site.queues[0]);
+    assert!(matches!(&left[..], [only] if !only.redelivered), "{left:?}");
 }

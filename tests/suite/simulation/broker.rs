@@ -181,7 +181,7 @@ impl World {
             partition,
             name: Arc::clone(&name),
             restored: false,
-            open: true,
+            open: self.plan.settings.pace.hold_limit.is_none(),
             caught_up: false,
             next: store.unread,
             first_offset: lease.0 << 24,

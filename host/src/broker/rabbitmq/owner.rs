@@ -24,7 +24,7 @@ use crate::model::Message;
 
 /// Keeps a removal's note small.
 const REMOVALS_PER_NOTE: usize = 2_000;
-/// The least time that a stop gives to storing returned messages.
+/// The time that a stop gives to storing returned messages, within its wait for the last checkpoint.
 const STOW: Duration = Duration::from_secs(10);
 
 pub enum End {
@@ -86,7 +86,7 @@ impl<'a> Owner<'a> {
             lease,
             first,
             saving: None,
-            wanted: true,
+            wanted: false,
             leaving: false,
             full: false,
             blocked: false,
@@ -234,8 +234,7 @@ impl<'a> Owner<'a> {
     /// Stores a quorum queue's returned messages, as the engine would have, until closing the tap
     /// leaves the queue in order.
     async fn stow(&mut self) -> Result<()> {
-        let patience = self.member.host.site.config.handler.drain_timeout.max(STOW);
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + STOW;
         while let Ok(leftovers) = timeout_at(deadline.into(), self.tap.leftovers()).await {
             let Some(messages) = leftovers else { return Ok(()) };
             let cut = messages.last().map_or(0, |last| last.offset() + 1);
@@ -255,7 +254,7 @@ impl<'a> Owner<'a> {
             }
         }
         let queue = &self.member.partition.source;
-        warn!(queue, "returned messages are still unread after {patience:?}: {REORDERED}");
+        warn!(queue, "returned messages are still unread after {STOW:?}: {REORDERED}");
         Ok(())
     }
 

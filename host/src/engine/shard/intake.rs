@@ -32,7 +32,8 @@ pub(super) struct Inflow {
     resume_at: u64,
     caught_up: bool,
     pub over_share: bool,
-    closed: bool,
+    /// What the broker was last told.
+    closed: Option<bool>,
     pub reported_full: bool,
 }
 
@@ -139,11 +140,12 @@ impl Shard {
         let useless = settings.pace.hold_limit.is_some() && {
             let held = self.slots.len() + self.inflow.unseen.len();
             let has_probe = !self.inflow.unseen.is_empty() || self.ready.has_first_attempts();
-            let stopped = self.restoring.is_none() && !self.takes_new(shared);
-            stopped || held >= settings.pace.ledger_capacity || (paused && has_probe)
+            !self.takes_new(shared)
+                || held >= settings.pace.ledger_capacity
+                || (paused && has_probe)
         };
         let closed = self.inflow.over_share || useless;
-        let changed = std::mem::replace(&mut self.inflow.closed, closed) != closed;
+        let changed = self.inflow.closed.replace(closed) != Some(closed);
         changed.then_some((self.lease, !closed))
     }
 

@@ -1,4 +1,4 @@
-//! The index of admitted messages. A blocked message's entry is on the shelf; only its slot is here.
+//! The index of admitted messages. The entry of a blocked or surplus one is on the shelf.
 
 use std::ops::{Index, IndexMut};
 

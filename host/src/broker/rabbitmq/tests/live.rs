@@ -119,10 +119,12 @@ impl Host {
         loop {
             match self.event().await {
                 Event::Records { records, .. } => all.extend(records),
-                Event::Restored { .. } => return all,
+                Event::Restored { .. } => break,
                 other => panic!("{other:?}"),
             }
         }
+        self.flow(true);
+        all
     }
 
     pub async fn save(&mut self, records: Vec<Record>, cut: u64) {
