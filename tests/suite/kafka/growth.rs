@@ -74,3 +74,19 @@ fn a_handover_that_a_new_partition_overtakes_writes_nothing_under_the_next_owner
         assert!(rig.service.story(key).ends_with(&format!("{key}2")));
     }
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_classic_member_that_has_seen_a_new_partition_is_replaced_and_repeats_nothing() {
+    let rig = rig(1);
+    refresh_every(&rig, 300);
+    rig.produce("A1");
+    let mut host = rig.start();
+    rig.service.wait_for("A", "A1");
+    rig.site.grow();
+    host.wait_for_log("joining the group afresh");
+    rig.produce("A2 B1");
+    rig.settle("");
+    assert!(!host.stop().contains("lost the partition"));
+    assert_eq!([rig.service.story("A"), rig.service.story("B")], ["A1 A2", "B1"]);
+}

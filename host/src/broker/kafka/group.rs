@@ -18,8 +18,8 @@ use crate::broker::Event;
 use crate::ledger::Lease;
 use crate::model::Partition;
 
-/// How long after a timeout, with none since, the group is taken to be in working order again.
-const CALM: Duration = Duration::from_secs(5);
+/// How long after a timeout or a rebalance, with none since, the group is taken to be in working order again.
+pub(super) const CALM: Duration = Duration::from_secs(5);
 
 /// A host's leases rise across all its members.
 static NEXT_LEASE: AtomicU64 = AtomicU64::new(1);
@@ -47,6 +47,11 @@ pub(super) struct Standing {
     /// Who the member was when the revoke under way began. If a source gains partitions meanwhile,
     /// librdkafka joins the next generation at once, in which others may own what is being revoked.
     pub revoking: Option<Identity>,
+    /// Who it was at a cooperative revoke, until the assignment that belongs with that has come. If
+    /// a generation gets in between, librdkafka ignores every later rebalance.
+    revoked: Option<Identity>,
+    /// When it was last given an assignment, unless the sources have been looked at since.
+    pub assigned_at: Option<Instant>,
     /// When a new member is to take this one's place, which settles what the host owns.
     pub spent_at: Option<Instant>,
 }
@@ -210,7 +215,8 @@ impl Group {
             holdings.filter(|holding| revoked(&holding.partition)).map(|holding| holding.lease)
         };
         let lost = member.assignment_lost();
-        if lost || matches!(member.rebalance_protocol(), RebalanceProtocol::Eager) {
+        let eager = matches!(member.rebalance_protocol(), RebalanceProtocol::Eager);
+        if lost || eager {
             self.tell(Event::Settled(false));
         }
         if !lost {
@@ -222,10 +228,8 @@ impl Group {
         }
         leaving().for_each(|lease| self.lose(lease));
         drop(self.committing.lock());
-        let began = self.standing().revoking.take();
-        if began.is_some_and(|began| began != Identity::of(member)) {
-            self.drop_out();
-        }
+        let standing = &mut *self.standing();
+        standing.revoked = standing.revoking.take().filter(|_| !eager);
     }
 }
 
@@ -267,10 +271,13 @@ impl ConsumerContext for Group {
     }
 
     fn post_rebalance(&self, member: &Member, rebalance: &Rebalance<'_>) {
-        if let Rebalance::Assign(list) = rebalance
-            && !self.is_stopped()
-            && !self.is_spent()
-        {
+        let Rebalance::Assign(list) = rebalance else { return };
+        self.standing().assigned_at = self.classic.then(Instant::now);
+        let revoked = self.standing().revoked.take();
+        if revoked.is_some_and(|then| then != Identity::of(member)) {
+            self.drop_out();
+        }
+        if !self.is_stopped() && !self.is_spent() {
             self.assign(member, list);
         }
     }

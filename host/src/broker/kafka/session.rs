@@ -1,20 +1,21 @@
 //! The host's place in the group. A member has a thread that polls, one that commits, and one for
 //! each ledger. When its share is in doubt a new one takes its place, as if the host had restarted.
 
+use std::pin::pin;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use rdkafka::consumer::Consumer;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::client::create;
-use super::group::{Group, Member};
+use super::group::{CALM, Group, Member};
 use super::poller::Poller;
 use super::restore::Restorer;
 use super::writer::Writer;
 use super::{Kafka, start};
-use crate::broker::{Event, Link, Request};
+use crate::broker::{Broker, Event, Link, Request};
 
 /// How long a member gets to leave the group. If it cannot, the session's timeout does the same.
 const LEAVE: Duration = Duration::from_secs(5);
@@ -27,9 +28,10 @@ pub(super) async fn run(kafka: &Kafka, mut link: Link) -> Result<()> {
     if kafka.clients.config.start_at_latest {
         start::skip_backlog(kafka).await?;
     }
+    let mut partitions = kafka.partitions().await.map_or(0, |all| all.len());
     loop {
         let (ended_in, mut ended) = unbounded_channel();
-        let outcome = serve(kafka, &mut link, ended_in, &mut ended).await;
+        let outcome = serve(kafka, &mut link, &mut partitions, ended_in, &mut ended).await;
         let left = tokio::time::timeout(LEAVE, async { while ended.recv().await.is_some() {} });
         if outcome.is_err() || link.requests.is_closed() {
             drop(link);
@@ -44,6 +46,7 @@ pub(super) async fn run(kafka: &Kafka, mut link: Link) -> Result<()> {
 async fn serve(
     kafka: &Kafka,
     Link { events, intake, requests }: &mut Link,
+    partitions: &mut usize,
     ended_in: UnboundedSender<Result<()>>,
     ended: &mut UnboundedReceiver<Result<()>>,
 ) -> Result<()> {
@@ -64,8 +67,10 @@ async fn serve(
     spawn("retake-poll", &ended_in, move || poller.run(&topics))?;
 
     let mut watch = tokio::time::interval(SILENCE / 8);
+    let mut growth = pin!(watch_growth(kafka, &stopper.0, partitions));
     loop {
         tokio::select! {
+            never = &mut growth => return never,
             _ = watch.tick() => {
                 let since = stopper.0.standing().unanswered;
                 if since.is_some_and(|since| since.elapsed() > SILENCE) {
@@ -78,6 +83,22 @@ async fn serve(
                 None => return Ok(()),
             },
             Some(outcome) = ended.recv() => return outcome,
+        }
+    }
+}
+
+/// A classic member that hears of a new partition joins again, whatever it was doing. That can leave
+/// librdkafka deaf to rebalances, which stalls the whole group, and not every such case can be seen.
+async fn watch_growth(kafka: &Kafka, group: &Group, partitions: &mut usize) -> Result<()> {
+    loop {
+        tokio::time::sleep(CALM / 5).await;
+        if group.standing().assigned_at.take_if(|at| at.elapsed() > CALM).is_none() {
+            continue;
+        }
+        match kafka.partitions().await.map(|all| all.len()) {
+            Ok(count) if count == *partitions => {}
+            Ok(count) => (*partitions, group.standing().spent_at) = (count, Some(Instant::now())),
+            Err(_) => _ = group.standing().assigned_at.get_or_insert_with(Instant::now),
         }
     }
 }
