@@ -44,7 +44,7 @@ pub struct Engine {
     alone: bool,
     /// The shard that is served first.
     turn: usize,
-    /// The time of the latest poll, if it left no command waiting and only calls and intake followed.
+    /// The time of the latest poll, if it left no command waiting and only calls have followed.
     tended: Option<Millis>,
     settled: bool,
     stopping: bool,
@@ -136,6 +136,7 @@ impl Engine {
     }
 
     pub fn intake(&mut self, intake: Intake, now: Millis) {
+        self.tended = None;
         let Self { shards, shared, .. } = self;
         match intake {
             Intake::Messages { lease, messages, redelivered } => {
@@ -184,6 +185,9 @@ impl Engine {
         let shard = &mut self.shards[at];
         let circuit = &mut self.circuits[shard.circuit];
         let action = shard.fail(call.slot, error.clipped(), now, circuit, &mut self.shared, decide);
+        if matches!(action, Action::Retry { delay: 0 } | Action::Pause { delay: 0 }) {
+            self.tended = None;
+        }
         if matches!(action, Action::DeadLetter { .. } | Action::Discard) {
             self.throttle.spend(now, &mut self.shared.notices);
         }

@@ -42,7 +42,7 @@ impl Engine {
         shards.chain(probes).chain(throttled_until).min()
     }
 
-    /// As [`poll`](Self::poll), but for as long as calls can start, it does the rest only once a
+    /// As [`poll`](Self::poll), but while calls only end and start, it does the rest once a
     /// millisecond. That part visits every partition, and costs more than a few quick calls.
     pub fn poll_briefly(&mut self, now: Millis, effects: &mut Effects) -> Option<Millis> {
         if self.tended == Some(now) {

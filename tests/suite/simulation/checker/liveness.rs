@@ -10,16 +10,24 @@ use super::{Checker, Verdict, require};
 /// How late a delivery may move to the ledger, besides the wait for a checkpoint's turn.
 const HOLD_SLACK: Millis = 1_000;
 
+impl Poll {
+    /// A brief poll starts calls, and leaves its checkpoints to one within a millisecond.
+    fn puts_off(self, now: Millis) -> bool {
+        self.acted && self.wake.is_some_and(|wake| wake <= now + 1)
+    }
+}
+
 impl Checker {
     pub(super) fn polled(&mut self, id: HostId, poll: Poll) -> Verdict {
         let (now, terms) = (self.now, &self.terms);
         let host = self.hosts.entry(id).or_insert_with(|| Host::new(terms));
-        let Poll { wake: asked, unsettled, .. } = std::mem::replace(&mut host.poll, poll);
+        let before @ Poll { wake: asked, unsettled, .. } = std::mem::replace(&mut host.poll, poll);
         if !poll.prompted {
             // A token bucket may round its wake up by a millisecond.
             let early = !unsettled && asked.is_none_or(|asked| asked > now + 1);
             require!(!(early && poll.acted), Liveness, "it had work, and slept until {asked:?}");
-            let spins = !poll.acted && poll.wake.is_some_and(|wake| wake <= now);
+            let spins =
+                !before.puts_off(now) && !poll.acted && poll.wake.is_some_and(|wake| wake <= now);
             require!(!spins, Liveness, "it does nothing, and asks to be polled at once");
         }
 
@@ -38,6 +46,7 @@ impl Checker {
                 require!(left.is_none(), Liveness, "it is drained, with {left:?} left to try");
             }
             if !poll.unsettled
+                && !poll.puts_off(now)
                 && poll.wake.is_none_or(|wake| wake > now)
                 && self.has_free_call(id, tenure)
             {
