@@ -3,10 +3,10 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use rdkafka::consumer::Consumer;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::rig;
-use crate::support::kafka::{Kafka, Node};
+use crate::support::kafka::{Kafka, Node, client};
 use crate::support::load::{Progress, judge, traffic};
 use crate::support::{Call, Host, Msg, Proxy, Reply, Rig, Site, msgs, wait_until};
 
@@ -137,6 +137,25 @@ fn a_group_with_another_kind_of_member_is_refused() {
     wait_until(|| stranger.poll(Duration::from_millis(100)).is_some());
     let refusal = rig.retake("run");
     assert!(refusal.code == Some(1) && refusal.stderr.contains("is not retake"), "{refusal:?}");
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_host_that_a_stalled_rebalance_keeps_out_says_so_and_tries_again() {
+    let rig = rig(1);
+    rig.configure("handler.drain_timeout = '100ms'");
+    rig.configure("source.properties.'partition.assignment.strategy' = 'range'");
+    let mut config = client(&rig.site.address);
+    config.set("group.id", &rig.name).set("client.id", "retake-deaf");
+    let deaf: BaseConsumer = config.set("enable.partition.eof", "true").create().unwrap();
+    deaf.subscribe(&[&rig.site.topic]).unwrap();
+    wait_until(|| deaf.poll(Duration::from_millis(100)).is_some());
+    let mut host = rig.start();
+    host.wait_for_log("has not let this host in");
+    drop(deaf);
+    rig.produce("A1");
+    rig.service.wait_for("A", "A1");
+    host.stop();
 }
 
 #[test]

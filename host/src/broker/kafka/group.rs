@@ -52,6 +52,8 @@ pub(super) struct Standing {
     revoked: Option<Identity>,
     /// When it was last given an assignment, unless the sources have been looked at since.
     pub assigned_at: Option<Instant>,
+    /// Since when a classic member that holds nothing has waited to be let in.
+    joining: Option<Instant>,
     /// When a new member is to take this one's place, which settles what the host owns.
     pub spent_at: Option<Instant>,
 }
@@ -81,7 +83,8 @@ impl Group {
             changes: AtomicU64::new(0),
             changed: Condvar::new(),
             committing: Mutex::default(),
-            standing: Mutex::default(),
+            standing: Standing { joining: classic.then(Instant::now), ..Standing::default() }
+                .into(),
             classic,
             stopped: AtomicBool::new(false),
             patience: drain_timeout + 2 * TIMEOUT,
@@ -108,7 +111,10 @@ impl Group {
     }
 
     pub fn is_spent(&self) -> bool {
-        self.standing().spent_at.is_some_and(|at| at <= Instant::now())
+        let Standing { joining, spent_at, .. } = *self.standing();
+        // No other host's revoke takes this long, and librdkafka would wait in silence.
+        let shut_out = joining.map(|since| since + self.patience + CALM);
+        spent_at.into_iter().chain(shut_out).any(|at| at <= Instant::now())
     }
 
     /// Ends every lease, and the member, as the group has gone on without it. During a revoke
@@ -121,6 +127,9 @@ impl Group {
 
     /// Hands over whatever a spent member still holds.
     pub fn retire(&self, member: &Member) {
+        if self.standing().joining.is_some_and(|since| since.elapsed() > self.patience) {
+            tracing::warn!("the group has not let this host in: see the coordinator's log");
+        }
         tracing::info!("joining the group afresh, to be sure of this host's share");
         self.tell(Event::Settled(false));
         self.revoke(member, |_| true);
@@ -230,6 +239,7 @@ impl Group {
         drop(self.committing.lock());
         let standing = &mut *self.standing();
         standing.revoked = standing.revoking.take().filter(|_| !eager);
+        standing.joining = (self.classic && (lost || eager)).then(Instant::now);
     }
 }
 
@@ -272,8 +282,11 @@ impl ConsumerContext for Group {
 
     fn post_rebalance(&self, member: &Member, rebalance: &Rebalance<'_>) {
         let Rebalance::Assign(list) = rebalance else { return };
-        self.standing().assigned_at = self.classic.then(Instant::now);
-        let revoked = self.standing().revoked.take();
+        let revoked = {
+            let standing = &mut *self.standing();
+            (standing.joining, standing.assigned_at) = (None, self.classic.then(Instant::now));
+            standing.revoked.take()
+        };
         if revoked.is_some_and(|then| then != Identity::of(member)) {
             self.drop_out();
         }

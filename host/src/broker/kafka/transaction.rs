@@ -49,7 +49,8 @@ impl Transactor {
     }
 
     pub fn serve_events(&self) {
-        self.producer.poll(Duration::ZERO);
+        // With no wait, it would serve only one.
+        self.producer.poll(Duration::from_millis(1));
     }
 
     pub fn is_usable(&self) -> bool {
