@@ -2,7 +2,7 @@
 //! under a cap on memory and processor time.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -160,9 +160,21 @@ fn a_local_message() {
     );
     assert_eq!(rig.ledger().unwrap()[0].message.body().len(), body);
 
+    // The hole makes a line of twice the memory.
     rig.configure("name = 'another'");
-    let cause = "orders.jsonl:1: the line is longer than 16 MiB";
-    outgrows(&rig, "run --drain", "orders.jsonl", 16 * MIB, cause);
+    let mut file = File::create(rig.dir().join("orders.jsonl")).unwrap();
+    file.write_all(start.as_bytes()).unwrap();
+    file.seek(io::SeekFrom::Start(2 * MEMORY as u64)).unwrap();
+    file.write_all(b"\n{\"key\":\"A\",\"body\":\"A2\"}\n{\"key\":\"B\",\"body\":\"B1\"}\n")
+        .unwrap();
+    rig.service.heal();
+    passes(&rig, "run --drain");
+    assert_eq!((rig.service.calls("A2").len(), rig.service.story("B")), (0, "B1".into()));
+    let letter: serde_json::Value =
+        serde_json::from_str(&rig.retake("dlq list --json").ok()).unwrap();
+    let said = letter["error"]["message"].as_str().unwrap();
+    assert!(said.contains("orders.jsonl:1: the line is longer than 16 MiB"), "{said}");
+    assert!(said.ends_with("in the file from byte 0") && letter["parked_behind"] == 1, "{letter}");
 }
 
 /// Points the handler at a server that takes a request of any size, and answers it with the start

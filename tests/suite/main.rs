@@ -15,5 +15,6 @@ mod outages;
 mod policy;
 mod rabbitmq;
 mod simulation;
+mod undecodable;
 mod volume;
 mod watching;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 pub use self::write::headers;
 use crate::ledger::{Death, Entry, History, State};
-use crate::model::{Attempt, Error, Message, Millis, Partition, Parts, Then};
+use crate::model::{Attempt, Error, Message, Millis, Partition, Parts, Then, undecodable};
 use crate::recording::{HEADER, Length, Line, Moment, RecordedError, RecordedMessage, VERSION};
 
 /// A header whose name starts with one of these describes a death, and is not the publisher's.
@@ -137,6 +137,7 @@ impl Report {
 
 fn describes_death(header: &[u8]) -> bool {
     PREFIXES.iter().any(|prefix| header.starts_with(prefix.as_bytes()))
+        && !undecodable::is_mark(header)
 }
 
 /// The line that a host recorded to a topic or queue, if that is what `message` is.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::{BufMut, Bytes, BytesMut};
 
-use super::Millis;
+use super::{Millis, undecodable};
 
 /// One ordered stream: a partition of a Kafka topic, a RabbitMQ queue or a local file.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -69,6 +69,8 @@ pub struct Message {
     lengths: [u32; FIELDS],
     key: OrderingKey,
     attempt: u32,
+    /// Whether it has the header that says so, which spares each call a search.
+    undecodable: bool,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -201,10 +203,15 @@ impl Message {
         self.data.len()
     }
 
-    /// The same message with another body.
+    pub fn is_undecodable(&self) -> bool {
+        self.undecodable
+    }
+
+    /// The same message with another body. An undecodable one thereby counts as mended.
     pub fn with_body(&self, body: &[u8]) -> Self {
         let parts = Parts { body: Some(body), ..self.parts() };
-        let edited = Self::new(&self.partition, parts, self.headers());
+        let headers = self.headers().filter(|(name, _)| !undecodable::is_mark(name));
+        let edited = Self::new(&self.partition, parts, headers);
         Self { key: self.key.clone(), attempt: self.attempt, ..edited }
     }
 
@@ -245,8 +252,8 @@ impl Message {
     ) -> Option<Self> {
         let message = Self::assemble(partition, (offset, timestamp), lengths, data);
         let mut headers = Headers(message.data.get(message.start(FIELDS)..)?);
-        headers.by_ref().for_each(drop);
-        headers.0.is_empty().then_some(message)
+        let undecodable = headers.by_ref().filter(|(name, _)| is_reason(name)).count() > 0;
+        headers.0.is_empty().then_some(Self { undecodable, ..message })
     }
 
     fn assemble(
@@ -256,8 +263,12 @@ impl Message {
         data: Bytes,
     ) -> Self {
         let (partition, key) = (Arc::clone(partition), OrderingKey::Record);
-        Self { partition, offset, timestamp, data, lengths, key, attempt: 1 }
+        Self { partition, offset, timestamp, data, lengths, key, attempt: 1, undecodable: false }
     }
+}
+
+fn is_reason(name: &[u8]) -> bool {
+    name == undecodable::REASON.as_bytes()
 }
 
 /// Leaves out the headers and the body, which may hold secrets.
@@ -327,11 +338,15 @@ impl Packer {
         for field in fields.into_iter().flatten() {
             self.buffer.extend_from_slice(field);
         }
-        for text in headers.into_iter().flat_map(|(name, value)| [Some(name), value]) {
-            self.buffer.put_u32_le(length(text));
-            self.buffer.extend_from_slice(text.unwrap_or_default());
+        let mut undecodable = false;
+        for (name, value) in headers {
+            undecodable |= is_reason(name);
+            for text in [Some(name), value] {
+                self.buffer.put_u32_le(length(text));
+                self.buffer.extend_from_slice(text.unwrap_or_default());
+            }
         }
-        let data = self.buffer.split().freeze();
-        Message::assemble(partition, (parts.offset, parts.timestamp), fields.map(length), data)
+        let (position, data) = ((parts.offset, parts.timestamp), self.buffer.split().freeze());
+        Message { undecodable, ..Message::assemble(partition, position, fields.map(length), data) }
     }
 }

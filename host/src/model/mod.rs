@@ -9,6 +9,7 @@ mod pairs;
 mod pointer;
 mod text;
 pub mod time;
+pub mod undecodable;
 mod wording;
 
 pub use decision::{Action, Decision, Then, Verdict};

@@ -8,8 +8,9 @@ use super::{
 use crate::ledger::Entry;
 use crate::model::{
     Action, Attempt, Decision, Error, ErrorKind, Failure, Health, Message, Millis, Pairs,
-    Partition, Parts, Verdict,
+    Partition, Parts, Verdict, undecodable,
 };
+use crate::secrets::MASK;
 
 /// The moment of a line without `at`. Any would do that leaves room for a history before it.
 const SOME_MOMENT: Millis = 1_800_000_000_000;
@@ -147,6 +148,9 @@ impl RecordedMessage {
 
     pub fn of(message: &Message, with_body: bool) -> Self {
         let headers = message.headers().map(|(name, value)| {
+            // These bytes may hold the body, and credentials under names that cannot be read.
+            let withheld = !with_body && name == undecodable::BYTES.as_bytes();
+            let value = if withheld { Some(MASK.as_bytes()) } else { value };
             (String::from_utf8_lossy(name).into_owned(), value.map(|value| Bytes(value.to_vec())))
         });
         let mut recorded =

@@ -7,6 +7,8 @@ use crate::support::load::{Progress, judge, traffic};
 use crate::support::rabbitmq::{Rabbit, keyed, table, text};
 use crate::support::{Reply, Rig, Site, block_on, wait_for, wait_until};
 
+const ORIGINAL: &str = "retake-undecodable-bytes";
+
 /// An earlier consumer leaves with `count` messages unacknowledged.
 fn abandon(rig: &Rig<Rabbit>, count: u16) {
     let (channel, queue) = (rig.site.channel(), rig.site.queues[0].as_str());
@@ -107,18 +109,40 @@ fn a_frame_that_is_always_garbled_stops_the_queue_short_of_its_delivery_limit() 
 
 #[test]
 #[ignore = "needs RabbitMQ"]
-fn a_malformed_message_is_named_and_those_before_it_are_handled() {
+fn a_malformed_message_is_a_dead_letter_that_holds_only_its_key() {
     let rig = rig();
+    // RabbitMQ refuses these from a publisher, so the damage is done on the way out.
     rig.site.relay.tamper(|frame| {
         if let Some(at) = frame.windows(4).position(|found| found == b"badS") {
             frame[at + 3] = b'?';
         }
     });
-    rig.produce("A1 A2");
-    rig.site.enqueue(keyed("A", [("bad", text("x"))]).with_message_id("m-3".into()), "A3");
-    rig.produce("A4");
-    let exit = rig.retake("run --drain");
-    assert!(exit.code == Some(1) && exit.stderr.contains("m-3"), "{exit:?}");
-    assert_eq!(rig.service.story("A"), "A1 A2");
-    wait_for(2, || rig.site.lag(&rig.name));
+    // Headers are sent in the order of their names: `bad` hides the key, and `too-bad` does not.
+    rig.produce("A1");
+    rig.site.enqueue(keyed("A", [("too-bad", text("x"))]).with_message_id("m-2".into()), "A2");
+    rig.site.enqueue(keyed("B", [("bad", text("x"))]).with_message_id("m-3".into()), "B1");
+    rig.produce("A3 B2");
+    rig.drain();
+    assert_eq!([rig.service.story("A"), rig.service.story("B")], ["A1", "B2"]);
+    assert_eq!(rig.held(), "A2:dead B1:dead A3:parked");
+    wait_for(0, || rig.site.lag(&rig.name));
+
+    let queue = &rig.site.queues[0];
+    let reason = format!("queue {queue}, id \"m-2\": the properties are not valid AMQP: header 2");
+    let shown = rig.retake(&format!("dlq show {queue}/m-2")).ok();
+    assert!(shown.contains(&reason) && shown.contains(ORIGINAL), "{shown}");
+    let original = rig.ledger().unwrap()[0].message.header(ORIGINAL).unwrap().to_vec();
+    assert!(original.windows(13).any(|found| found == b"too-bad?\0\0\0\x01x"));
+    let copy = rig.dead_letters().into_iter().find(|copy| copy.text() == "A2").unwrap();
+    assert!(copy.headers.contains(&(ORIGINAL.into(), Some(original))));
+
+    rig.retake("dlq redrive --all --yes").ok();
+    rig.drain();
+    assert_eq!(rig.held(), "A2:dead B1:dead A3:parked");
+    assert_eq!(rig.service.inspect(<[_]>::len), 2);
+
+    std::fs::write(rig.dir().join("body"), "A2").unwrap();
+    rig.retake(&format!("dlq redrive {queue}/m-2 --body body --yes")).ok();
+    rig.drain();
+    assert_eq!((rig.service.story("A"), rig.held()), ("A1 A2 A3".into(), "B1:dead".into()));
 }

@@ -19,20 +19,38 @@ const JSON: &[u8] = b"j";
 const JSON_TYPED_HERE: &[u8] = b"t";
 
 /// An unknown field is refused: a misspelt `body` would otherwise make an empty message.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with key, headers and body")]
 pub struct Line<'a> {
     #[serde(borrow)]
-    key: Option<Text<'a>>,
+    pub key: Option<Text<'a>>,
     #[serde(borrow)]
-    headers: Option<Pairs<Text<'a>>>,
+    pub headers: Option<Pairs<Text<'a>>>,
     #[serde(borrow)]
-    body: Option<&'a RawValue>,
+    pub body: Option<&'a RawValue>,
     #[serde(borrow)]
-    body_base64: Option<Text<'a>>,
+    pub body_base64: Option<Text<'a>>,
 }
 
 impl Line<'_> {
+    /// The body's bytes.
+    pub fn content(&self) -> Result<Option<Text<'_>>, String> {
+        Ok(Some(match (self.body, &self.body_base64) {
+            (None, None) => return Ok(None),
+            (Some(_), Some(_)) => return Err("give `body` or `body_base64`, not both".into()),
+            (None, Some(encoded)) => {
+                let decoded = STANDARD_PAD_INDIFFERENT.decode(encoded.bytes());
+                Text(
+                    decoded
+                        .map_err(|error| format!("`body_base64` is not base64: {error}"))?
+                        .into(),
+                )
+            }
+            (Some(raw), None) if is_text(raw) => Text::of(raw)?,
+            (Some(raw), None) => raw.get().as_bytes().into(),
+        }))
+    }
+
     pub fn pack(
         &self,
         packer: &mut Packer,
@@ -40,25 +58,12 @@ impl Line<'_> {
         offset: u64,
     ) -> Result<Message, String> {
         let headers = self.headers.as_ref().map_or(&[][..], |pairs| &pairs.0);
-        let (text, bytes);
-        let (body, native) = match (self.body, &self.body_base64) {
-            (None, None) => (None, None),
-            (Some(_), Some(_)) => return Err("give `body` or `body_base64`, not both".into()),
-            (None, Some(encoded)) => {
-                let decoded = STANDARD_PAD_INDIFFERENT.decode(encoded.bytes());
-                bytes = decoded.map_err(|error| format!("`body_base64` is not base64: {error}"))?;
-                (Some(&bytes[..]), None)
-            }
-            (Some(raw), None) if raw.get().starts_with('"') => {
-                text = Text::of(raw)?;
-                (Some(text.bytes()), None)
-            }
-            (Some(raw), None) => {
-                let named = |name: &Text<'_>| name.0.eq_ignore_ascii_case(b"content-type");
-                let typed = headers.iter().any(|(name, _)| named(name));
-                (Some(raw.get().as_bytes()), Some(if typed { JSON } else { JSON_TYPED_HERE }))
-            }
-        };
+        let content = self.content()?;
+        let body = content.as_ref().map(Text::bytes);
+        let native = self.body.filter(|raw| !is_text(raw)).map(|_| {
+            let named = |name: &Text<'_>| name.0.eq_ignore_ascii_case(b"content-type");
+            if headers.iter().any(|(name, _)| named(name)) { JSON } else { JSON_TYPED_HERE }
+        });
         let content_type = (&b"content-type"[..], Some(&b"application/json"[..]));
         let added = (native == Some(JSON_TYPED_HERE)).then_some(content_type);
         let own =
@@ -67,6 +72,10 @@ impl Line<'_> {
         let parts = Parts { offset, key, body, native, ..Parts::default() };
         Ok(packer.pack(partition, parts, added.into_iter().chain(own)))
     }
+}
+
+fn is_text(raw: &RawValue) -> bool {
+    raw.get().starts_with('"')
 }
 
 #[derive(Default, Serialize)]
@@ -122,7 +131,7 @@ fn as_json(body: &str) -> Option<&RawValue> {
 }
 
 /// A string, a number or boolean as it is spelt, or bytes as `{"base64": ".."}`.
-struct Text<'a>(Cow<'a, [u8]>);
+pub struct Text<'a>(Cow<'a, [u8]>);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -152,8 +161,14 @@ impl<'a> Text<'a> {
         }))
     }
 
-    fn bytes(&self) -> &[u8] {
+    pub fn bytes(&self) -> &[u8] {
         &self.0
+    }
+}
+
+impl<'a> From<&'a [u8]> for Text<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        Self(Cow::Borrowed(bytes))
     }
 }
 
@@ -163,8 +178,18 @@ impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
     }
 }
 
+/// The value at the start of `text`, and its length.
+pub fn first<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<(T, usize), String> {
+    let mut values = serde_json::Deserializer::from_slice(text).into_iter();
+    match values.next() {
+        Some(Ok(value)) => Ok((value, values.byte_offset())),
+        Some(Err(error)) if !error.is_eof() => Err(reason(&error)),
+        _ => Err("the message does not end on its line".into()),
+    }
+}
+
 /// The error's text without its place, which counts from the message and not from the file.
-pub fn reason(error: &serde_json::Error) -> String {
+fn reason(error: &serde_json::Error) -> String {
     let text = error.to_string();
     let place = format!(" at line {} column {}", error.line(), error.column());
     text.strip_suffix(&place).unwrap_or(&text).to_owned()

@@ -3,6 +3,7 @@
 mod line;
 mod owner;
 mod route;
+mod salvage;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -165,7 +166,13 @@ impl Broker for Local {
             loop {
                 let batch;
                 (batch, topic) = blocking(move || Ok((topic.read(), topic))).await?;
-                batch.messages.into_iter().try_for_each(&mut *visit)?;
+                for message in batch.messages {
+                    // Nothing is consumed here, so the file can be mended and read again.
+                    match batch.flaws.first() {
+                        Some((offset, reason)) if *offset == message.offset() => bail!("{reason}"),
+                        _ => visit(message)?,
+                    }
+                }
                 match batch.stop {
                     None => {}
                     Some(Stop::End) => return Ok(()),
@@ -210,7 +217,7 @@ fn check_source(files: &Files, create: bool) -> [Finding; 2] {
         let text = format!("topic {name} does not exist: it is read as soon as it does");
         Finding::new(Severity::Warning, text)
     } else if create {
-        // A run reports a bad line when it gets there, and handles what comes before it.
+        // A run reports a bad line when it gets there.
         Finding::new(Severity::Ok, format!("topic {name}"))
     } else {
         check_lines(files, mark.ok().flatten().unwrap_or_default())
@@ -218,27 +225,46 @@ fn check_source(files: &Files, create: bool) -> [Finding; 2] {
     [topic, ledger]
 }
 
-/// Unknown if a bad line keeps the rest from being read.
+/// Unknown if the file cannot be read to its end.
 fn count_unread(files: &Files) -> Result<Option<u64>> {
     let from = Store::existing(&files.ledger)?.map(|store| store.mark()).transpose()?;
-    let (stop, unread) = read_to_end(files, from.unwrap_or_default());
-    Ok((!matches!(stop, Some(Stop::Stuck(_)))).then_some(unread))
+    let Unread { stop, messages, .. } = read_to_end(files, from.unwrap_or_default());
+    Ok((!matches!(stop, Some(Stop::Stuck(_)))).then_some(messages))
 }
 
-fn read_to_end(files: &Files, from: Mark) -> (Option<Stop>, u64) {
-    let mut topic = Topic::new(files, from);
-    let stop = std::iter::repeat_with(|| topic.read().stop).flatten().next();
-    (stop, topic.next_offset() - from.count)
+#[derive(Default)]
+struct Unread {
+    stop: Option<Stop>,
+    messages: u64,
+    undecodable: usize,
+    first_flaw: Option<String>,
+}
+
+fn read_to_end(files: &Files, from: Mark) -> Unread {
+    let (mut topic, mut unread) = (Topic::new(files, from), Unread::default());
+    while unread.stop.is_none() {
+        let batch = topic.read();
+        unread.stop = batch.stop;
+        unread.messages += batch.messages.len() as u64;
+        unread.undecodable += batch.flaws.len();
+        let flaw = batch.flaws.into_iter().next().map(|(_, reason)| reason);
+        unread.first_flaw = unread.first_flaw.or(flaw);
+    }
+    unread
 }
 
 fn check_lines(files: &Files, from: Mark) -> Finding {
-    let (stop, unread) = read_to_end(files, from);
-    match stop {
-        Some(Stop::Stuck(reason)) => Finding::new(Severity::Error, reason),
-        Some(Stop::Unfinished(reason)) => Finding::new(Severity::Warning, reason),
-        Some(Stop::End) | None => {
+    let Unread { stop, messages, undecodable, first_flaw } = read_to_end(files, from);
+    match (stop, first_flaw) {
+        (Some(Stop::Stuck(reason)), _) => Finding::new(Severity::Error, reason),
+        (_, Some(reason)) => {
+            let text = format!("{reason} ({undecodable} of {messages} unread cannot be decoded)");
+            Finding::new(Severity::Warning, text)
+        }
+        (Some(Stop::Unfinished(reason)), None) => Finding::new(Severity::Warning, reason),
+        (Some(Stop::End) | None, None) => {
             let name = files.topic.display();
-            Finding::new(Severity::Ok, format!("topic {name}: {unread} unread"))
+            Finding::new(Severity::Ok, format!("topic {name}: {messages} unread"))
         }
     }
 }

@@ -3,10 +3,10 @@ use std::io::Write;
 
 use tempfile::TempDir;
 
-use super::topic::{MAX_LINE, MOST_MESSAGES};
+use super::topic::{EXCERPT, MAX_LINE, MOST_MESSAGES};
 use super::*;
 use crate::ledger::{Command, Entry, Key, Order, State, Status};
-use crate::model::Message;
+use crate::model::{Message, undecodable};
 
 struct Folder {
     _dir: TempDir,
@@ -49,10 +49,16 @@ impl Folder {
         }
     }
 
-    /// The new messages as `offset:body`, then why reading stopped, if not at the end.
+    /// The new messages as `offset:body`, or `offset!:line: cause`, then why reading stopped, if
+    /// not at the end.
     fn read(&mut self) -> String {
         let (messages, stop) = self.messages();
-        let show = |m: &Message| format!("{}:{}", m.offset(), String::from_utf8_lossy(m.body()));
+        let show = |m: &Message| match undecodable::refusal(m) {
+            Some(error) => {
+                format!("{}!{}", m.offset(), error.message.split_once("t.jsonl").unwrap().1)
+            }
+            None => format!("{}:{}", m.offset(), String::from_utf8_lossy(m.body())),
+        };
         let mut parts: Vec<_> = messages.iter().map(show).collect();
         match stop {
             Stop::End => {}
@@ -104,7 +110,7 @@ fn a_file_that_grows_a_byte_at_a_time_gives_each_message_once() {
 }
 
 #[test]
-fn a_bad_line_is_named_and_holds_back_the_rest_until_it_is_mended() {
+fn a_bad_line_is_named_and_kept_and_the_rest_is_read() {
     let cases = [
         ("hello", "expected a message"),
         (r#"["k", {}, "b", null]"#, "expected a message"),
@@ -118,11 +124,58 @@ fn a_bad_line_is_named_and_holds_back_the_rest_until_it_is_mended() {
     for (line, reason) in cases {
         let mut folder = Folder::with(format!("{}\n{line}\n{}", lines("a"), lines("c")));
         let read = folder.read();
-        assert!(read.starts_with("0:a :3: ") && read.contains(reason), "{read}");
-        assert!(!read.contains("secret"), "{read}");
-        assert_eq!(folder.read(), read["0:a ".len()..]);
-        folder.replace(&lines("a b c"));
-        assert_eq!(folder.read(), "1:b 2:c");
+        assert!(read.starts_with("0:a 1!:3: ") && read.ends_with(" 2:c"), "{read}");
+        assert!(read.contains(reason) && !read.contains("secret"), "{read}");
+
+        folder.replace(&format!("{}{line} \n{}", lines("a"), lines("c d")).replace('\n', "\r\n"));
+        folder.restart();
+        assert_eq!(folder.read(), "3:d");
+        let bad = Folder::with(format!("{line}\r\n")).messages().0.remove(0);
+        assert_eq!(bad.header(undecodable::BYTES).unwrap(), line.as_bytes());
+    }
+}
+
+#[test]
+fn the_sound_parts_of_a_bad_line_are_read() {
+    let cases: [(&[u8], _, _); 9] = [
+        (br#"{"headers": 3, "key": "k", "body": {"a": 1}}"#, [Some("k"), None], r#"{"a": 1}"#),
+        (br#"{"key": 17, "headers": {"x": [], "h": "v", "y"#, [Some("17"), Some("v")], ""),
+        (b"{\"body\": \"caf\xe9\", \"key\": \"k\"}", [Some("k"), None], ""),
+        (br#"{"Key": "k", "body": "b"}"#, [Some("k"), None], "b"),
+        (br#"{"key": "k", "body_base64": "!"}"#, [Some("k"), None], ""),
+        (br#"{"key": "k""#, [Some("k"), None], ""),
+        (br#"{"key": 17"#, [None, None], ""),
+        (br#"{"body": oops, "key": "k"}"#, [None, None], ""),
+        (br#"{"extra": {"key": "k"}}"#, [None, None], ""),
+    ];
+    for (line, parts, body) in cases {
+        let [bad] = &Folder::with([line, b"\n"].concat()).messages().0[..] else { panic!() };
+        let line = line.escape_ascii();
+        assert!(bad.is_undecodable() && !bad.is_tombstone(), "{line}");
+        assert_eq!([bad.key(), bad.header("h")], parts.map(|it| it.map(str::as_bytes)), "{line}");
+        assert_eq!(bad.body(), body.as_bytes(), "{line}");
+    }
+}
+
+#[test]
+fn any_text_gives_the_same_messages_however_it_grows_and_restarts() {
+    let pieces =
+        ["{", "}", "{}", "\n", "\r\n", " ", "\"key\":", "\"k\"", "1", ",", "\u{feff}", "x"];
+    for seed in 0..300 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let text: String = (0..30).map(|_| pieces[random.usize(..pieces.len())]).collect();
+        let (text, mut folder, mut grown) = (text + "\n", Folder::with(""), Vec::new());
+        for part in text.as_bytes().chunks(random.usize(1..9)) {
+            folder.append(part);
+            if random.bool() {
+                folder.restart();
+            }
+            let (messages, stop) = folder.messages();
+            assert!(!matches!(stop, Stop::Stuck(_)), "{text:?}");
+            grown.extend(messages);
+        }
+        folder.topic = Topic::new(&folder.files, Mark::default());
+        assert_eq!(folder.messages(), (grown, Stop::End), "{text:?}");
     }
 }
 
@@ -131,9 +184,12 @@ fn line_numbers_hold_across_batches_and_restarts() {
     let mut folder = Folder::with(lines("a").replace('\n', "\n\n").repeat(3000));
     assert_eq!(folder.messages().0.len(), 3000);
     folder.append("oops\n");
-    assert!(folder.read().starts_with(":6001: "));
+    assert!(folder.read().starts_with("3000!:6001: "));
     folder.restart();
-    assert!(folder.read().starts_with(":6001: "));
+    folder.append("oops");
+    assert_eq!(folder.read(), "unfinished");
+    folder.append("\n");
+    assert!(folder.read().starts_with("3001!:6002: "));
 }
 
 #[test]
@@ -165,10 +221,24 @@ fn a_missing_file_is_awaited_and_a_deleted_one_is_reported() {
 }
 
 #[test]
-fn a_line_may_reach_the_limit_and_no_more() {
-    let padded = |length: usize| format!("{}{{}}\r\n", " ".repeat(length - 2));
-    let mut folder = Folder::with(padded(MAX_LINE) + &padded(MAX_LINE + 1));
-    assert_eq!(folder.read(), "0: :2: the line is longer than 16 MiB");
+fn a_line_may_reach_the_limit_and_a_longer_one_is_located_and_passed_over() {
+    let start = |length: usize| format!("{{\"key\":\"k\"{}", " ".repeat(length - 11));
+    let mut folder = Folder::with(format!("{}}}\r\n{{}}{}", start(MAX_LINE), start(MAX_LINE + 2)));
+    let (messages, stop) = folder.messages();
+    let [fits, joined, long] = &messages[..] else { panic!("{messages:?}") };
+    assert!(!fits.is_undecodable() && !joined.is_undecodable() && stop == Stop::End);
+    let reason = undecodable::refusal(long).unwrap().message.clone();
+    assert!(reason.contains(":2: the line is longer than 16 MiB"), "{reason}");
+    assert!(reason.ends_with(&format!("from byte {}", MAX_LINE + 4)), "{reason}");
+    assert_eq!(long.key().unwrap(), b"k");
+    assert!(long.header(undecodable::BYTES).unwrap() == start(EXCERPT + 1).as_bytes());
+
+    // What the long line gains is no message, before a restart or after it.
+    folder.append(lines("inside").trim_end());
+    assert_eq!(folder.read(), "");
+    folder.restart();
+    folder.append(lines("inside next"));
+    assert_eq!(folder.read(), "3:next");
 }
 
 #[test]
@@ -296,5 +366,6 @@ fn a_line_of_very_many_messages_comes_in_batches() {
     let mut folder = Folder::with("{}".repeat(MOST_MESSAGES) + "{\"body\": \"a\"}\n?");
     assert_eq!(folder.topic.read().messages.len(), MOST_MESSAGES);
     assert!(folder.read().starts_with(&format!("{MOST_MESSAGES}:a")));
-    assert!(folder.read().starts_with(":2: expected a message"));
+    folder.append("\n");
+    assert!(folder.read().contains("!:2: expected a message"));
 }

@@ -2,7 +2,7 @@
 //!
 //! Progress is a count of messages and a digest of them, not a place in the file. So the file may
 //! be saved again with other line endings or blank lines, and a change to what was already read is
-//! noticed.
+//! noticed. What is not a message counts as an undecodable one.
 
 use std::fs::{File, Metadata};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
@@ -11,17 +11,21 @@ use std::time::SystemTime;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::Files;
 use super::line::{self, Line};
-use crate::model::{Message, Packer};
+use super::{Files, salvage};
+use crate::model::{Message, Packer, shorten};
 
-/// The longest line, in bytes.
+/// The longest message, in bytes of the file.
 pub const MAX_LINE: usize = 16 << 20;
+/// How much of a longer one its dead letter keeps.
+pub const EXCERPT: usize = 64 << 10;
+/// A parser's complaint can quote a name of any length.
+const MAX_CAUSE: usize = 200;
 const BATCH_MESSAGES: usize = 1024;
 /// A batch ends here even within a line. The rest of that line is then read again, so not sooner.
 pub const MOST_MESSAGES: usize = 64 * BATCH_MESSAGES;
 const BATCH_BYTES: usize = 512 << 10;
-/// How much of the latest message is kept, to find the place again.
+/// How much of the latest text is kept, to find the place again.
 const GUARD: usize = 512;
 
 /// The start of a topic: its first `count` messages.
@@ -49,6 +53,8 @@ pub struct Batch {
     pub messages: Vec<Message>,
     /// The mark after each message.
     pub marks: Vec<Mark>,
+    /// The offset of each undecodable one, and the reason.
+    pub flaws: Vec<(u64, String)>,
     /// Why there is no more for now.
     pub stop: Option<Stop>,
 }
@@ -62,7 +68,7 @@ pub enum Stop {
     Stuck(String),
 }
 
-/// The end of a message in the file as it was last seen.
+/// How far the file has been read, as it was last seen.
 #[derive(Default)]
 struct Place {
     byte: u64,
@@ -71,6 +77,25 @@ struct Place {
     mark: Mark,
     /// The bytes just before `byte`.
     guard: Vec<u8>,
+    /// It is within a message that is too long, and the rest of the line is to be passed over.
+    skipping: bool,
+}
+
+impl Place {
+    fn pass(&mut self, bytes: &[u8]) {
+        self.guard.extend_from_slice(&bytes[bytes.len().saturating_sub(GUARD)..]);
+        self.guard.drain(..self.guard.len().saturating_sub(GUARD));
+        self.byte += bytes.len() as u64;
+    }
+}
+
+/// What follows the text that is being read.
+#[derive(Clone, Copy, PartialEq)]
+enum Edge {
+    LineEnd,
+    FileEnd,
+    /// More of the line, past the limit.
+    Limit,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -148,10 +173,9 @@ impl Topic {
 
     fn read_lines(
         &mut self,
-        mut file: impl BufRead,
+        mut file: BufReader<File>,
         batch: &mut Batch,
     ) -> io::Result<Option<Stop>> {
-        let (mut byte, mut lines) = (self.place.byte, self.place.lines);
         let (mut text, mut size) = (Vec::new(), 0);
         while batch.messages.len() < BATCH_MESSAGES && size < BATCH_BYTES {
             text.clear();
@@ -160,72 +184,128 @@ impl Topic {
             let ended = text.ends_with(b"\n");
             let content = text.strip_suffix(b"\n").unwrap_or(&text);
             let content = content.strip_suffix(b"\r").unwrap_or(content);
-            if content.len() > MAX_LINE {
-                let reason = format!("the line is longer than {} MiB", MAX_LINE >> 20);
-                return Ok(Some(Stop::Stuck(self.at(lines, &reason))));
+            let (content, edge) = match ended {
+                _ if content.len() > MAX_LINE => (&content[..MAX_LINE], Edge::Limit),
+                true => (content, Edge::LineEnd),
+                false => (content, Edge::FileEnd),
+            };
+            let start = self.place.byte;
+            if self.place.skipping {
+                self.place.pass(content);
+            } else if let Some(stop) = self.read_line(content, edge, batch) {
+                return Ok(Some(stop));
             }
-            // A line appended to a file without a final newline joins the one before it, and a
-            // file appended to another brings its byte order mark along.
-            let mut rest = content;
-            loop {
-                rest = rest.strip_prefix("\u{feff}".as_bytes()).unwrap_or(rest).trim_ascii_start();
-                if rest.is_empty() {
-                    break;
-                }
-                let length = match self.take(rest, batch) {
-                    Ok(length) => length,
-                    Err(Bad::Cut) if !ended => {
-                        let reason = "the last line is unfinished: it is read once it is whole";
-                        return Ok(Some(Stop::Unfinished(self.at(lines, reason))));
-                    }
-                    Err(Bad::Cut) => {
-                        let reason = "the message does not end on its line";
-                        return Ok(Some(Stop::Stuck(self.at(lines, reason))));
-                    }
-                    Err(Bad::Other(reason)) => {
-                        return Ok(Some(Stop::Stuck(self.at(lines, &reason))));
-                    }
-                    Err(Bad::Changed) => return Ok(Some(self.changed())),
-                };
-                size += if batch.messages.is_empty() { 0 } else { length };
-                self.place.guard.clear();
-                self.place.guard.extend_from_slice(&rest[length.saturating_sub(GUARD)..length]);
-                rest = &rest[length..];
-                self.place.byte = byte + (content.len() - rest.len()) as u64;
-                self.place.lines = lines;
-                if batch.messages.len() >= MOST_MESSAGES {
-                    return Ok(None);
+            if batch.messages.len() >= MOST_MESSAGES {
+                return Ok(None);
+            }
+            let passed = (self.place.byte - start) as usize;
+            size += if batch.messages.is_empty() { 0 } else { passed };
+            match edge {
+                Edge::FileEnd => return Ok(Some(Stop::End)),
+                // A line can be of any length, and a host must be able to stop meanwhile.
+                Edge::Limit if self.place.mark == self.delivered => return Ok(None),
+                Edge::Limit => _ = file.seek(SeekFrom::Start(self.place.byte))?,
+                Edge::LineEnd => {
+                    self.place.pass(&text[passed..]);
+                    (self.place.lines, self.place.skipping) = (self.place.lines + 1, false);
                 }
             }
-            if !ended {
-                return Ok(Some(Stop::End));
-            }
-            (byte, lines) = (byte + text.len() as u64, lines + 1);
         }
         Ok(None)
     }
 
-    /// Passes the message at the start of `text`, and gives its length.
-    fn take(&mut self, text: &[u8], batch: &mut Batch) -> Result<usize, Bad> {
-        if self.place.mark.count < self.delivered.count {
-            let (IgnoredAny, length) = parse(text)?;
-            self.place.mark = self.place.mark.after(&text[..length]);
-            return Ok(length);
+    /// A line appended to a file without a final newline joins the one before it, and a file
+    /// appended to another brings its byte order mark along.
+    fn read_line(&mut self, mut text: &[u8], edge: Edge, batch: &mut Batch) -> Option<Stop> {
+        while batch.messages.len() < MOST_MESSAGES {
+            let rest = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii_start();
+            self.place.pass(&text[..text.len() - rest.len()]);
+            if rest.is_empty() {
+                break;
+            } else if rest.len() < text.len() {
+                text = rest;
+                continue;
+            }
+            let length = match self.take(rest, edge, batch) {
+                Ok(Some(length)) => length,
+                Ok(None) => break,
+                Err(stop) => return Some(stop),
+            };
+            self.place.pass(&rest[..length]);
+            text = &rest[length..];
         }
-        if self.place.mark != self.delivered {
-            return Err(Bad::Changed);
-        }
-        let (line, length) = parse::<Line<'_>>(text)?;
-        let message = line.pack(&mut self.packer, &self.files.partition, self.delivered.count);
-        batch.messages.push(message.map_err(Bad::Other)?);
-        self.delivered = self.delivered.after(&text[..length]);
-        self.place.mark = self.delivered;
-        batch.marks.push(self.delivered);
-        Ok(length)
+        None
     }
 
-    fn at(&self, lines: u64, reason: &str) -> String {
-        format!("{}:{}: {reason}", self.files.topic.display(), lines + 1)
+    /// Passes the message at the start of `text`, and gives its length. `None` means that it must
+    /// be read again from its start, to see whether it fits.
+    fn take(&mut self, text: &[u8], edge: Edge, batch: &mut Batch) -> Result<Option<usize>, Stop> {
+        let is_new = self.place.mark.count >= self.delivered.count;
+        if is_new && self.place.mark != self.delivered {
+            return Err(self.changed());
+        }
+        let length = match is_new.then(|| self.decode(text)) {
+            Some(Ok((message, length))) => {
+                batch.messages.push(message);
+                length
+            }
+            decoded => {
+                let cause = decoded.and_then(Result::err);
+                // Where a bad one ends must not depend on when it is read, or the digest would.
+                let length = match (parse(text), edge) {
+                    (Ok((IgnoredAny, length)), _) => length,
+                    (Err(_), Edge::LineEnd) => text.len(),
+                    (Err(_), Edge::FileEnd) => {
+                        let reason = "the last line is unfinished: it is read once it has its end";
+                        return Err(Stop::Unfinished(self.at(reason)));
+                    }
+                    (Err(_), Edge::Limit) if text.len() < MAX_LINE => return Ok(None),
+                    (Err(_), Edge::Limit) => {
+                        self.place.skipping = true;
+                        text.len()
+                    }
+                };
+                if let Some(cause) = cause {
+                    self.add_undecodable(&text[..length], &cause, batch);
+                }
+                length
+            }
+        };
+        self.place.mark = self.place.mark.after(text[..length].trim_ascii_end());
+        if is_new {
+            self.delivered = self.place.mark;
+            batch.marks.push(self.delivered);
+        }
+        Ok(Some(length))
+    }
+
+    fn decode(&mut self, text: &[u8]) -> Result<(Message, usize), String> {
+        let (line, length) = parse::<Line<'_>>(text)?;
+        Ok((line.pack(&mut self.packer, &self.files.partition, self.delivered.count)?, length))
+    }
+
+    fn add_undecodable(&mut self, text: &[u8], cause: &str, batch: &mut Batch) {
+        let (cause, kept) = if self.place.skipping {
+            let cause = format!(
+                "the line is longer than {} MiB: only its first {} KiB are kept, and the whole is \
+                 in the file from byte {}",
+                MAX_LINE >> 20,
+                EXCERPT >> 10,
+                self.place.byte
+            );
+            (cause, &text[..EXCERPT])
+        } else {
+            (shorten(cause, MAX_CAUSE), text)
+        };
+        let (reason, offset) = (self.at(&cause), self.delivered.count);
+        let line = salvage::line(text, &reason, kept);
+        let message = line.pack(&mut self.packer, &self.files.partition, offset);
+        batch.messages.push(message.expect("its body was checked"));
+        batch.flaws.push((offset, reason));
+    }
+
+    fn at(&self, reason: &str) -> String {
+        format!("{}:{}: {reason}", self.files.topic.display(), self.place.lines + 1)
     }
 
     /// Reading on could skip messages, and starting again would repeat them under new ids.
@@ -241,28 +321,10 @@ impl Topic {
     }
 }
 
-enum Bad {
-    /// The text ends before the message does.
-    Cut,
-    /// What comes before it is not what was delivered.
-    Changed,
-    Other(String),
-}
-
 /// The object at the start of `text`, and its length.
-fn parse<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<(T, usize), Bad> {
+fn parse<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<(T, usize), String> {
     if !text.starts_with(b"{") {
-        let reason = r#"expected a message in UTF-8, as in {"key": "a", "body": "text"}"#;
-        return Err(Bad::Other(reason.into()));
+        return Err(r#"expected a message in UTF-8, as in {"key": "a", "body": "text"}"#.into());
     }
-    let mut values = serde_json::Deserializer::from_slice(text).into_iter();
-    // serde_json calls a number that is cut after one of these invalid, rather than unfinished.
-    let in_number = text.last().is_some_and(|last| b"-+.eE".contains(last));
-    let cut =
-        |error: &serde_json::Error| error.is_eof() || in_number && error.column() == text.len();
-    match values.next() {
-        Some(Ok(value)) => Ok((value, values.byte_offset())),
-        Some(Err(error)) if !cut(&error) => Err(Bad::Other(line::reason(&error))),
-        _ => Err(Bad::Cut),
-    }
+    line::first(text)
 }

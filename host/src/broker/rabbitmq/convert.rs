@@ -10,10 +10,10 @@ use serde_json::json;
 
 use super::frame::short_text;
 use super::mend::{self, escape, is_text};
-use super::properties::{Layout, Properties, Property, Value, number};
+use super::properties::{self, Layout, Properties, Property, Value, number};
 use crate::config::AmqpKey;
 use crate::ledger::FormatError;
-use crate::model::{Message, Packer, Partition, Parts};
+use crate::model::{Message, Packer, Partition, Parts, undecodable};
 
 pub const PERSISTENT: u8 = 2;
 /// The first byte of a message's native part. Then come its exchange and routing key, each after
@@ -100,6 +100,27 @@ impl Unpacker {
     /// Makes each message as it was first published.
     pub fn of_dead_letters(self) -> Self {
         Self { dead_letters: true, ..self }
+    }
+
+    /// For a delivery whose properties, `encoded`, are not valid AMQP. `content` has those that
+    /// could be read. The message's are valid, so that it can be stored and copied like any other.
+    pub fn undecodable(&mut self, content: Content<'_>, encoded: &[u8], offset: u64) -> Message {
+        let mut properties = content.properties;
+        let cause = match Properties::parse(encoded) {
+            Some(_) => format!("header {} is malformed", properties.headers().count() + 1),
+            None => "they are cut short".into(),
+        };
+        let id = properties[Property::MessageId]
+            .map_or_else(|| "no id".into(), |id| format!("id \"{}\"", id.escape_ascii()));
+        let reason = format!(
+            "queue {}, {id}: the properties are not valid AMQP: {cause}",
+            self.partition.source
+        );
+        let marks = undecodable::HEADERS.into_iter().zip([reason.as_bytes(), encoded]);
+        let marks = marks.map(|(name, value)| (name.as_bytes(), Value::text(value)));
+        let table = properties::table(properties.headers().chain(marks));
+        properties[Property::Headers] = Some(&table);
+        self.message(Content { properties, ..content }, offset)
     }
 
     pub fn message(&mut self, content: Content<'_>, offset: u64) -> Message {

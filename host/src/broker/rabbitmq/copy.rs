@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 use super::convert::{COUNTERS, Content, PERSISTENT};
 use super::outflow::ENVELOPE;
 use super::properties::{self, Field, Properties, Property, Value};
-use crate::model::Message;
+use crate::model::{Message, undecodable};
 
 /// A header frame's bytes besides its properties.
 const FRAME_OVERHEAD: usize = 20;
@@ -33,6 +33,10 @@ pub fn copy<'a>(
         own.extract_if(.., |(found, _)| *found == name.as_bytes()).last().map(|(_, value)| value)
     };
     COUNTERS.into_iter().for_each(|name| _ = remove(name));
+    if !message.is_undecodable() {
+        // An operator has mended it, and its properties are still the ones that were stored.
+        undecodable::HEADERS.into_iter().for_each(|name| _ = remove(name));
+    }
 
     // Left in place, these would route the copy again, expire it, or have it refused.
     let named = |name: &'a [u8]| (!name.is_empty()).then(|| Value::text(name));

@@ -178,12 +178,27 @@ pub struct Properties<'a>([Option<&'a [u8]>; COUNT]);
 impl<'a> Properties<'a> {
     /// From a header frame's flags on.
     pub fn parse(encoded: &'a [u8]) -> Option<Self> {
-        let (&flags, mut rest) = encoded.split_first_chunk()?;
         let mut properties = Self::default();
+        properties.fill(encoded).map(|()| properties)
+    }
+
+    /// Those that come before the place where `encoded` is cut short, if it is.
+    pub fn salvage(encoded: &'a [u8]) -> Self {
+        let mut properties = Self::default();
+        properties.fill(encoded);
+        properties
+    }
+
+    fn fill(&mut self, encoded: &'a [u8]) -> Option<()> {
+        let (&flags, mut rest) = encoded.split_first_chunk()?;
         for (index, layout) in Layout::of_flags(u16::from_be_bytes(flags)) {
-            properties.0[index] = Some(layout.take(&mut rest)?);
+            if index == Property::Headers as usize {
+                // A table that is cut short still has its first fields.
+                self.0[index] = rest.get(4..);
+            }
+            self.0[index] = Some(layout.take(&mut rest)?);
         }
-        Some(properties)
+        Some(())
     }
 
     pub fn put(&self, out: &mut Vec<u8>) {

@@ -11,8 +11,7 @@ use tokio::sync::mpsc;
 
 use super::convert::{COUNTERS, Content, Unpacker};
 use super::frame::{self, DELIVER, Kind, short_text};
-use super::member::Unservable;
-use super::properties::{Properties, Property, number};
+use super::properties::{Properties, number};
 use crate::model::Message;
 
 /// This many deliveries without a gap mean that more are coming.
@@ -27,8 +26,8 @@ pub struct Arrival {
     pub worn: u64,
 }
 
-/// What each read completed. Nothing follows an error, which is `Unservable` if the fault is the
-/// message's and not the connection's. Once this is closed, deliveries are dropped.
+/// What each read completed. Nothing follows an error, which is the connection's and no message's.
+/// Once this is closed, deliveries are dropped.
 pub type Arrivals = mpsc::UnboundedReceiver<Result<Vec<Arrival>>>;
 
 /// The frame that the delivery under way needs next.
@@ -164,32 +163,27 @@ impl Siphon {
             return Ok(None);
         }
         let joined = std::mem::take(&mut self.body);
-        let properties = Properties::parse(&self.properties).filter(|it| it.headers().are_whole());
-        let properties = properties.ok_or_else(|| self.damaged(size))?;
+        let sound = Properties::parse(&self.properties).filter(|it| it.headers().are_whole());
+        let properties = sound.unwrap_or_else(|| Properties::salvage(&self.properties));
         let content = Content {
             exchange: &self.exchange,
             routing_key: &self.routing_key,
             properties,
             body: if joined.is_empty() { part } else { &joined },
         };
-        let message = self.unpacker.message(content, self.first + self.count - 1);
+        let offset = self.first + self.count - 1;
+        let message = match sound {
+            Some(_) => self.unpacker.message(content, offset),
+            None => self.unpacker.undecodable(content, &self.properties, offset),
+        };
         self.awaited = Awaited::Method;
         // On a first delivery, a counter is one that a framework copied from another queue.
         let redelivered = self.redelivered;
         let [worn, acquired] =
             COUNTERS.map(|name| redelivered.then(|| properties.headers().get(name)).flatten());
-        let returned = worn.or(acquired).is_some();
+        // Damage may hide the counters.
+        let returned = worn.or(acquired).is_some() || (redelivered && sound.is_none());
         let worn = worn.map_or(0, |count| number(count.data));
         Ok(Some(Arrival { message, redelivered, returned, worn }))
-    }
-
-    fn damaged(&self, size: u64) -> Unservable {
-        let id = Properties::parse(&self.properties).and_then(|it| it[Property::MessageId]);
-        let id = id.map_or_else(String::new, |id| format!("id \"{}\", ", id.escape_ascii()));
-        Unservable(format!(
-            "the message with {id}routing key \"{}\" and a body of {size} bytes has malformed \
-             properties: stop the hosts and move it out of the queue",
-            self.routing_key.escape_ascii()
-        ))
     }
 }

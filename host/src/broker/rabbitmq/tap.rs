@@ -191,7 +191,6 @@ impl Reader {
                 retries = 0;
             }
             match served? {
-                Some(fault) if fault.is::<Unservable>() => return Err(fault),
                 Some(fault) => {
                     ensure!(
                         retries < RETRIES,

@@ -24,7 +24,7 @@ use tokio::time::Sleep;
 use crate::engine::{Call, CallId};
 use crate::handler::Handler;
 use crate::model::time::{format_duration, millis};
-use crate::model::{Error, ErrorKind, Message};
+use crate::model::{Error, ErrorKind, Message, undecodable};
 use crate::observe::Latency;
 
 /// A call that finishes within this time is not worth a task.
@@ -78,8 +78,7 @@ impl Pool {
             calls.iter().for_each(|call| call.message.warm());
             let mut state = self.0.lock();
             for call in calls.drain(..) {
-                if call.crashed {
-                    let error = Error::new(ErrorKind::Crash, "the host died during this call");
+                if let Some(error) = foregone(&call) {
                     state.outcomes.push(Outcome { call: call.id, result: Err(error) });
                     self.0.finished.notify_one();
                 } else {
@@ -102,6 +101,12 @@ impl Pool {
     pub fn take_outcomes(&self, empty: &mut Vec<Outcome>) {
         std::mem::swap(&mut self.0.lock().outcomes, empty);
     }
+}
+
+/// The failure of a call that is not to be made.
+fn foregone(call: &Call) -> Option<Error> {
+    let crash = || Error::new(ErrorKind::Crash, "the host died during this call");
+    undecodable::refusal(&call.message).or_else(|| call.crashed.then(crash))
 }
 
 impl Drop for Pool {

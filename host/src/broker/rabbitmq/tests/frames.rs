@@ -12,12 +12,11 @@ use super::copies::encoded;
 use crate::broker::rabbitmq::budget::Budget;
 use crate::broker::rabbitmq::convert::{Content, Unpacker};
 use crate::broker::rabbitmq::frame::{self, DELIVER, HEARTBEAT};
-use crate::broker::rabbitmq::member::Unservable;
 use crate::broker::rabbitmq::properties::Properties;
 use crate::broker::rabbitmq::siphon::Siphon;
 use crate::broker::rabbitmq::socket::Inflow;
 use crate::config::AmqpKey;
-use crate::model::{Message, Partition};
+use crate::model::{Message, Partition, undecodable};
 
 pub const FIRST: u64 = 700;
 
@@ -144,10 +143,7 @@ fn the_socket_rests_after_a_run_of_deliveries_but_not_after_a_lone_one() {
 #[test]
 fn what_comes_before_a_fault_is_delivered_and_nothing_after_it() {
     let start = |tag, size| [deliver(tag, false, b"k"), header(size, &Default::default())].concat();
-    let unknown_type = frame(2, &[&[0, 60], &[0; 10], b"\x20\x80\0\0\0\x03\x01k?\x02m\n"]);
-    let named = r#"id "m\n", routing key "k" and a body of 0 bytes has malformed properties"#;
     for (damaged, cause) in [
-        ([deliver(2, false, b"k"), unknown_type].concat(), named),
         ([start(2, 1), frame(3, &[b"two"])].concat(), "longer than"),
         (start(2, 1), "out of order"),
         (Vec::new(), "has the tag 3"),
@@ -158,9 +154,35 @@ fn what_comes_before_a_fault_is_delivered_and_nothing_after_it() {
             let (for_lapin, for_tap) = feed(&stream, &mut Rng::with_seed(seed));
             let [Ok(_), Err(error)] = &for_tap[..] else { panic!("{cause}: {for_tap:?}") };
             assert!(error.to_string().contains(cause), "{error}");
-            assert_eq!(error.is::<Unservable>(), cause == named, "{cause}");
             assert!(for_lapin.windows(cancel().len()).any(|frame| frame == cancel()));
         }
+    }
+}
+
+#[test]
+fn properties_that_are_not_amqp_are_kept_with_what_can_be_read_of_them() {
+    let cases: [(&[u8], _, _); 4] = [
+        (
+            b"\x20\x80\0\0\0\x0b\x01hS\0\0\0\x01v\x01k?\x02m\n",
+            r#"id "m\n""#,
+            "header 2 is malformed",
+        ),
+        (b"\x20\x80\0\0\0\x08\x01hS\0\0\0\x01v\x09m", "no id", "they are cut short"),
+        (b"\x20\x80\0\0\x01\0\x01hS\0\0\0\x01v\x01k", "no id", "they are cut short"),
+        (b"\x20", "no id", "they are cut short"),
+    ];
+    for (properties, id, cause) in cases {
+        let damaged = frame(2, &[&[0, 60, 0, 0], &4_u64.to_be_bytes(), properties]);
+        let next = [deliver(2, false, b"k"), header(0, &Default::default())].concat();
+        let stream = [deliver(1, false, b"k"), damaged, frame(3, &[b"body"]), next].concat();
+        let for_tap = feed(&stream, &mut Rng::with_seed(1)).1;
+        let [Ok((bad, _)), Ok((next, _))] = &for_tap[..] else { panic!("{for_tap:?}") };
+        let reason = format!("queue orders, {id}: the properties are not valid AMQP: {cause}");
+        assert_eq!(undecodable::refusal(bad).unwrap().message, reason);
+        assert_eq!(bad.header(undecodable::BYTES).unwrap(), properties);
+        assert_eq!(bad.header("h"), (properties.len() > 1).then_some(&b"v"[..]));
+        assert_eq!((bad.key().unwrap(), bad.body()), (&b"k"[..], &b"body"[..]));
+        assert!(!next.is_undecodable());
     }
 }
 
