@@ -108,6 +108,15 @@ impl Death {
 }
 
 impl Entry {
+    /// For a message that has just left its source. `next_seq`, the least number that no entry has
+    /// had, moves past it.
+    #[inline]
+    pub fn arriving(message: Message, siblings: u32, next_seq: &mut u64) -> Self {
+        let seq = message.offset().max(*next_seq);
+        *next_seq = seq + 1;
+        Self { seq, version: 0, siblings, state: State::Parked, message, history: None }
+    }
+
     /// The same for two entries only if they hold the same message. A publisher may reuse an id.
     pub fn identity(&self) -> u128 {
         let id = self.message.id();

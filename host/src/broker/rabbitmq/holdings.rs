@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 
 use super::wire::{Arrival, Id, Note};
-use crate::ledger::{Key, Record, Shelf, Ticket};
+use crate::ledger::{Key, Record, Shelf, Status, Ticket};
 
 /// The size at which a page, or a batch of renewals, ends.
 const PAGE_BYTES: usize = 1 << 20;
@@ -58,11 +58,15 @@ impl Holdings {
         self.records.contains_key(&Key::Entry(seq))
     }
 
-    pub fn highest_seq(&self) -> Option<u64> {
-        match self.records.range(Key::Entry(0)..=Key::Entry(u64::MAX)).next_back() {
-            Some((&Key::Entry(seq), _)) => Some(seq),
-            _ => None,
-        }
+    /// Above every entry that it holds or has held.
+    pub fn next_seq(&self) -> Result<u64> {
+        let status = self.records.get(&Key::Status).map(|held| self.value(held)).transpose()?;
+        // The engine reports a status that cannot be read, and then takes no message.
+        let removed = status.and_then(|it| Status::decode(&it).ok()).map_or(0, |it| it.next_seq);
+        Ok(match self.records.range(Key::Entry(0)..=Key::Entry(u64::MAX)).next_back() {
+            Some((&Key::Entry(seq), _)) => removed.max(seq.saturating_add(1)),
+            _ => removed,
+        })
     }
 
     /// Lower sequence numbers belong to an earlier ledger of the same name.

@@ -19,8 +19,7 @@ use super::tap::Tap;
 use super::wire::Note;
 use super::{CAPACITY, CEILING};
 use crate::broker::Event;
-use crate::ledger::{Checkpoint, Entry, Key, Lease, Record, State};
-use crate::model::Message;
+use crate::ledger::{Checkpoint, Entry, Key, Lease, Record};
 
 /// Keeps a removal's note small.
 const REMOVALS_PER_NOTE: usize = 2_000;
@@ -64,8 +63,8 @@ impl<'a> Owner<'a> {
     pub async fn serve(member: &'a mut Member, seat: &'a mut Seat, lease: Lease) -> Result<End> {
         // Microseconds outrun any queue, so offsets keep growing from one owner to the next.
         let clock = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
-        let used = seat.holdings.highest_seq().max(seat.holdings.founded());
-        let first = clock.max(used.map_or(0, |seq| seq + 1));
+        let founded = seat.holdings.founded().map_or(0, |seq| seq + 1);
+        let first = clock.max(founded).max(seat.holdings.next_seq()?);
         if seat.holdings.founded().is_none() {
             seat.write(&Note::Founded { seq: first });
         }
@@ -238,12 +237,10 @@ impl<'a> Owner<'a> {
         while let Ok(leftovers) = timeout_at(deadline.into(), self.tap.leftovers()).await {
             let Some(messages) = leftovers else { return Ok(()) };
             let cut = messages.last().map_or(0, |last| last.offset() + 1);
-            let mut free = self.seat.holdings.highest_seq().map_or(0, |seq| seq + 1);
-            let park = |message: Message| {
-                let (seq, state) = (message.offset().max(free), State::Parked);
-                free = seq + 1;
-                let entry = Entry { seq, version: 1, siblings: 1, state, message, history: None };
-                Record { key: Key::Entry(seq), value: Some(entry.encode()) }
+            let mut next_seq = self.seat.holdings.next_seq()?;
+            let park = |message| {
+                let entry = Entry { version: 1, ..Entry::arriving(message, 1, &mut next_seq) };
+                Record { key: Key::Entry(entry.seq), value: Some(entry.encode()) }
             };
             self.write(messages.into_iter().map(park).collect())?;
             patiently(self.seat.save()).await?;

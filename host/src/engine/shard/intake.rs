@@ -7,7 +7,7 @@ use super::Shard;
 use super::lanes::LaneId;
 use super::slots::{Place, Slot, SlotRef};
 use crate::engine::{Notice, Shared};
-use crate::ledger::{Entry, Lease, State};
+use crate::ledger::{Entry, Lease};
 use crate::model::{Message, Millis};
 
 /// What a message costs in memory besides its bytes.
@@ -110,13 +110,10 @@ impl Shard {
         let mut message = self.inflow.unseen.pop_front()?;
         let weight = weigh(&message);
         self.inflow.unseen_weight -= weight;
-        let seq = message.offset().max(self.inflow.next_seq);
-        self.inflow.next_seq = seq + 1;
-
         shared.settings.key.apply(&mut message);
         let lane = self.lanes.join(shared.settings.ordering.lane(&message));
-        let (siblings, state) = (self.siblings, State::Parked);
-        let entry = Entry { seq, version: 0, siblings, state, message, history: None };
+        let entry = Entry::arriving(message, self.siblings, &mut self.inflow.next_seq);
+        let seq = entry.seq;
         let slot = Slot::new(seq, Place::Memory(shared.spares.fill(entry)));
         let id = self.slots.insert(Slot { lane: Some(lane), weight: weight as u32, ..slot });
         self.lanes[lane].line.push_back(id);

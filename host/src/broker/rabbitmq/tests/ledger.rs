@@ -121,8 +121,8 @@ fn a_removal_is_acknowledged_after_what_it_removes() {
     assert_eq!(ledger.deliver(4, Note::Remove { keys }, true).unwrap(), [3, 4]);
     assert_eq!(ledger.records(), [("entry/2".into(), "b".into())]);
     assert_eq!(
-        (ledger.0.entries(), ledger.0.deliveries(), ledger.0.highest_seq()),
-        (1, 1, Some(2))
+        (ledger.0.entries(), ledger.0.deliveries(), ledger.0.next_seq().unwrap()),
+        (1, 1, 3)
     );
 }
 

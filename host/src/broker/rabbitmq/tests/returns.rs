@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::live::{DEADLINE, Host, Rig, entry};
 use crate::broker::rabbitmq::topology::route_arguments;
-use crate::ledger::{Entry, Key, Record};
+use crate::ledger::{Entry, Key, Record, Status};
 use crate::model::Message;
 
 /// The prefetch is 50.
@@ -89,4 +89,31 @@ async fn a_stop_stores_the_returned_messages_that_the_engine_has_not() {
         seen.push(Entry::decode(&rig.partition, &value.unwrap()).unwrap().message);
     }
     finish(rig, host, seen).await;
+}
+
+/// Imports, or an earlier owner whose clock ran ahead, leave the numbers ahead of the offsets.
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn no_number_of_a_removed_entry_is_used_again_at_a_stop_or_after_it() {
+    let rig = rig("").await;
+    let mut host = rig.start();
+    host.restore().await;
+    let next_seq = cut(&host.messages(DEADLINE).await.unwrap()) + (1 << 40);
+    let status = Status { next_seq, ..Status::default() }.encode();
+    host.checkpoint(vec![Record { key: Key::Status, value: Some(status) }], 0, true).await;
+    host.stop().await;
+
+    let mut host = rig.start();
+    let keys = host.restore().await.into_iter().map(|record| record.key);
+    let keys: Vec<_> = keys.filter(|&key| key != Key::Status).collect();
+    assert_eq!(keys[0], Key::Entry(next_seq));
+    host.save(keys.into_iter().map(|key| Record { key, value: None }).collect(), 0).await;
+    host.stop().await;
+
+    let mut host = rig.start();
+    host.restore().await;
+    host.flow(true);
+    assert!(host.messages(DEADLINE).await.unwrap()[0].offset() >= next_seq);
+    host.stop().await;
+    rig.remove().await;
 }
