@@ -1,6 +1,6 @@
 //! A message as a copy for a route.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::convert::{COUNTERS, Content, PERSISTENT};
 use super::outflow::ENVELOPE;
@@ -10,21 +10,14 @@ use crate::model::{Message, undecodable};
 /// A header frame's bytes besides its properties.
 const FRAME_OVERHEAD: usize = 20;
 
-pub struct Copy<'a> {
-    /// The original's.
-    pub routing_key: &'a [u8],
-    /// As AMQP encodes them.
-    pub properties: Vec<u8>,
-}
-
-/// A copy whose properties fit in a frame: a larger one would close the connection. Headers of
-/// `added` are left out from the end until they do.
+/// The encoded properties of a copy of `message`, whose content is `native`. They fit in a frame, as
+/// larger ones would close the connection: headers of `added` are left out from the end until they do.
 pub fn copy<'a>(
     message: &'a Message,
+    native: Option<Content<'a>>,
     added: impl IntoIterator<Item = (&'a str, &'a [u8])>,
     frame_max: usize,
-) -> Result<Copy<'a>> {
-    let native = Content::of(message).context("cannot read the message's properties")?;
+) -> Result<Vec<u8>> {
     let (Content { exchange, routing_key, mut properties, .. }, mut own) = match native {
         Some(content) => (content, content.properties.headers().collect()),
         None => from_text(message),
@@ -62,13 +55,18 @@ pub fn copy<'a>(
         whole.put(&mut encoded);
         let size = encoded.len() + ENVELOPE + FRAME_OVERHEAD;
         if size <= frame_max {
-            return Ok(Copy { routing_key, properties: encoded });
+            return Ok(encoded);
         }
         ensure!(
             extra.pop().is_some(),
             "its own headers take {size} bytes, and RabbitMQ's frame_max is {frame_max}"
         );
     }
+}
+
+/// The one that `message`, whose content is `native`, was published with.
+pub fn routing_key<'a>(message: &'a Message, native: Option<Content<'a>>) -> &'a [u8] {
+    native.map_or_else(|| message.record_key().unwrap_or_default(), |content| content.routing_key)
 }
 
 /// For a message that did not come from RabbitMQ.
@@ -81,6 +79,6 @@ fn from_text(message: &Message) -> (Content<'_>, Vec<Field<'_>>) {
         }
     }
     properties[Property::MessageId] = message.parts().id;
-    let routing_key = message.record_key().unwrap_or_default();
+    let routing_key = routing_key(message, None);
     (Content { exchange: b"", routing_key, properties, body: message.body() }, headers)
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use futures_util::future::join_all;
 use lapin::message::BasicReturnMessage;
 use lapin::{BasicProperties, Channel, Confirmation};
@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::connect::{Line, patiently, send, short, stored};
 use super::convert::{Content, PERSISTENT};
-use super::copy::{Copy, copy};
+use super::copy::{copy, routing_key};
 use super::outflow::envelope;
 use super::wire::{Note, Writer};
 use super::{Site, mend, sweep, topology};
@@ -99,12 +99,15 @@ async fn send_copies(
             letter.seq.filter(|_| swept).map(|seq| sweep::label(site, &letter.message, seq));
         let label = label.iter().map(|label| (sweep::HEADER, label.as_bytes()));
         let added = letter.headers.iter().map(|(name, value)| (name.as_str(), &value[..]));
+        let native =
+            Content::of(&letter.message).context("cannot read the message's properties")?;
+        let original = routing_key(&letter.message, native);
         // The envelope must carry a routing key that lapin cannot write.
-        let original = Content::of(&letter.message).ok().flatten().map(|it| it.routing_key);
         let keeps_key = matches!(to, Destination::Exchange { routing_key: None, .. });
-        let binary = original.filter(|key| keeps_key && !mend::is_text(key)).unwrap_or_default();
-        let Copy { routing_key: original, properties } =
-            copy(&letter.message, label.chain(added), line.frame_max() - binary.len())?;
+        let binary = native.map(|it| it.routing_key).filter(|key| keeps_key && !mend::is_text(key));
+        let binary = binary.unwrap_or_default();
+        let properties =
+            copy(&letter.message, native, label.chain(added), line.frame_max() - binary.len())?;
         let (exchange, key) = match to {
             Destination::Named(queue) => ("".into(), short(queue)?),
             Destination::Exchange { exchange, routing_key } => {

@@ -43,7 +43,7 @@ fn copied<const N: usize>(
     message: &Message,
     added: [(&str, &[u8]); N],
 ) -> anyhow::Result<FieldTable> {
-    let properties = copy::copy(message, added, FRAME_MAX)?.properties;
+    let properties = copy::copy(message, Content::of(message)?, added, FRAME_MAX)?;
     Ok(parse_properties(&properties[..]).unwrap().1.headers().clone().unwrap())
 }
 
@@ -145,12 +145,13 @@ fn a_copy_keeps_binary_names_repeated_headers_and_their_order() {
     let message = unpacker(Some(AmqpKey::CorrelationId)).message(delivery, 7);
     assert_eq!(message.key(), Some(&b"a\0b"[..]));
 
-    let made = copy::copy(&message, [], FRAME_MAX).unwrap();
+    let native = Content::of(&message).unwrap();
+    let made = copy::copy(&message, native, [], FRAME_MAX).unwrap();
     let moved = (&b"retake-routing-key"[..], Value::text(b"k\xfe"));
     let table = properties::table(own.into_iter().chain([moved]));
     original[Property::Headers] = Some(&table);
-    assert_eq!(Properties::parse(&made.properties), Some(original));
-    assert_eq!(made.routing_key, b"k\xfe");
+    assert_eq!(Properties::parse(&made), Some(original));
+    assert_eq!(copy::routing_key(&message, native), b"k\xfe");
 }
 
 #[test]
@@ -242,7 +243,7 @@ fn nesting_that_lapin_would_refuse_is_bytes_for_it_and_whole_in_a_copy() {
 
         let original = Properties::parse(&properties).unwrap();
         let message = unpacker(None).message(content(original), 7);
-        let made = copy::copy(&message, [], FRAME_MAX).unwrap().properties;
+        let made = copy::copy(&message, Content::of(&message).unwrap(), [], FRAME_MAX).unwrap();
         assert!(Properties::parse(&made).unwrap().headers().next() == original.headers().next());
     }
 }

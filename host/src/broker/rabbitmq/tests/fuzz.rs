@@ -95,7 +95,7 @@ fn fuzz_the_siphon_leaves_no_gap_and_whatever_it_delivers_can_be_copied() {
             let (message, _) = arrival.unwrap();
             assert_eq!(message.offset(), offset);
             let content = Content::of(&message).unwrap().unwrap();
-            let made = copy(&message, [], usize::MAX).unwrap().properties;
+            let made = copy(&message, Some(content), [], usize::MAX).unwrap();
             let made = Properties::parse(&made).filter(|it| it.headers().are_whole()).unwrap();
             assert_eq!(made[Property::MessageId], content.properties[Property::MessageId]);
             let unpacker = Unpacker::new(&Partition::new("dead", 0), Some(AmqpKey::RoutingKey));
