@@ -1,5 +1,6 @@
 //! Between a line and the failure that a policy is given.
 
+use super::size::MAX_VALUES;
 use super::values::{decode, encode};
 use super::{
     Body, Bytes, Length, Line, Moment, PastFailure, RecordedError, RecordedHealth, RecordedMessage,
@@ -14,6 +15,8 @@ use crate::secrets::MASK;
 
 /// The moment of a line without `at`. Any would do that leaves room for a history before it.
 const SOME_MOMENT: Millis = 1_800_000_000_000;
+/// A binary header is two values of a line, and the rest of the line needs some too.
+const MAX_HEADERS: usize = MAX_VALUES * 2 / 5;
 
 /// Owns what a line's [`Failure`] borrows.
 pub struct Input<'a> {
@@ -147,6 +150,10 @@ impl RecordedMessage {
     }
 
     pub fn of(message: &Message, with_body: bool) -> Self {
+        if message.headers().nth(MAX_HEADERS).is_some() {
+            // Without the headers, there is no telling what to mask in the body.
+            return Self::naming(message);
+        }
         let headers = message.headers().map(|(name, value)| {
             // These bytes may hold the body, and credentials under names that cannot be read.
             let withheld = !with_body && name == undecodable::BYTES.as_bytes();

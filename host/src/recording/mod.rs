@@ -4,6 +4,7 @@ mod convert;
 mod expect;
 mod reader;
 mod scrub;
+mod size;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -176,6 +177,7 @@ impl Line {
         if !text.trim_start().starts_with('{') {
             return Err("expected one JSON object on each line".into());
         }
+        size::check(text)?;
         let line: Self = serde_json::from_str(text).or_else(|error| {
             supported(serde_json::from_str(text).ok().and_then(|line: Versioned| line.v))?;
             if text.contains("}\r{") {

@@ -81,3 +81,38 @@ fn a_file_is_read_as_people_save_it() {
         .collect();
     assert_eq!(read, [Ok(1), Err((4, false)), Ok(5), Err((6, true))]);
 }
+
+#[test]
+fn every_list_of_a_line_is_bounded_but_its_body() {
+    let read = |shape: &str, item: &str, count| {
+        let text = shape.replace('@', &vec![item; count].join(","));
+        Reader::new("cases", text.as_bytes()).next().unwrap().map_err(|bad| bad.to_string())
+    };
+    let headers = r#"{"error":{},"message":{"body":[1,2],"headers":{@}}}"#;
+    for (shape, item) in [
+        (headers, r#""\\":"""#),
+        (r#"{"error":{},"history":[@]}"#, r#"{"error":{}}"#),
+        (r#"{"error":{},"message":{"key":{"base64":"","body":[@]}}}"#, "0"),
+        (r#"{"error":{},"expect":{"delay":[@]}}"#, "0"),
+        (r#"{"error":{},"seed":[@]}"#, "0"),
+    ] {
+        let error = read(shape, item, 100_001).err().unwrap_or_default();
+        assert!(error.starts_with("cases:1: a line may hold at most 100000 values"), "{shape}");
+    }
+    read(headers, r#""a":"\",,""#, 99_990).unwrap();
+    read(r#"{"error":{},"message":{"body":[@]}}"#, "0", 200_000).unwrap();
+}
+
+#[test]
+fn a_message_with_countless_headers_is_recorded_readably() {
+    use crate::model::{Message, Partition, Parts};
+    for count in [40_000, 100_001] {
+        let headers = vec![(&b"a"[..], Some(&b"\xff"[..])); count];
+        let message = Message::new(&Partition::new("orders", 0), Parts::default(), headers);
+        let message = RecordedMessage::of(&message, false);
+        let (line, mut text) = (Line { message, ..Line::parse(FULL).unwrap() }, Vec::new());
+        line.write(&mut text);
+        let read = Line::parse(str::from_utf8(&text).unwrap()).unwrap();
+        assert_eq!(read.message.headers.is_some(), count == 40_000);
+    }
+}
