@@ -5,6 +5,8 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Waker};
 
 use bytes::Bytes;
@@ -13,42 +15,42 @@ use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::{TrySendError, http1};
-use hyper_rustls::MaybeHttpsStream;
-use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
+
+use super::socket::{Socket, Stream};
 
 /// The bytes of a response's status line and headers. hyper also allows no more than 100 headers.
 const MAX_HEAD: usize = 256 << 10;
 /// The most that is read of a response's body. A longer one costs its connection.
 const MAX_BODY: usize = 64 << 10;
 
-type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
-type Driver = http1::Connection<Stream, Full<Bytes>>;
+type Driver = http1::Connection<Socket, Full<Bytes>>;
 pub(super) type Post = Request<Full<Bytes>>;
 
 pub(super) struct Connection {
     sender: http1::SendRequest<Full<Bytes>>,
     /// `None` once it has closed.
     driver: Option<Pin<Box<Driver>>>,
+    reset: Arc<AtomicBool>,
 }
 
 impl Connection {
     pub async fn over(stream: Stream) -> hyper::Result<Self> {
+        let reset = Arc::default();
         // The status decides, so an untidy header must not turn a success into a retry.
         let (sender, driver) = http1::Builder::new()
             .allow_obsolete_multiline_headers_in_responses(true)
             .allow_spaces_after_header_name_in_responses(true)
             .ignore_invalid_headers_in_responses(true)
             .max_header_size(MAX_HEAD)
-            .handshake(stream)
+            .handshake(Socket { stream, reset: Arc::clone(&reset) })
             .await?;
-        Ok(Self { sender, driver: Some(Box::pin(driver)) })
+        Ok(Self { sender, driver: Some(Box::pin(driver)), reset })
     }
 
     /// Takes in what the server did while it lay idle. That needs no system call if it did nothing.
     pub fn is_open(&mut self) -> bool {
         self.drive(&mut Context::from_waker(Waker::noop()));
-        self.driver.is_some()
+        self.driver.is_some() && !self.reset.load(Relaxed)
     }
 
     /// The error has the request if none of it was written.

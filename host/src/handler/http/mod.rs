@@ -4,6 +4,7 @@ mod client;
 mod connection;
 mod headers;
 mod reply;
+mod socket;
 #[cfg(test)]
 mod tests;
 
