@@ -8,8 +8,10 @@ use std::path::{Path, PathBuf};
 use toml::de::{DeTable, DeValue};
 
 use super::field::{Field, is_secret};
+use super::mistake::shown_name;
 use super::{ConfigError, Secret};
 use crate::model::without_bom;
+use crate::secrets::MASK;
 
 const MAX_BYTES: usize = 1 << 20;
 
@@ -96,17 +98,29 @@ impl Document {
     /// A mistake at a path such as `policy.settings.rules[0].when` or `policy.settings.rules.0`,
     /// or at as much of the path as the file has.
     pub fn mistake_at(&self, path: &str, message: impl Into<String>) -> ConfigError {
-        let (mut at, mut open) = (None, 0..0);
+        let (mut at, mut open, mut message) = (None, 0..0, message.into());
         if let Ok(root) = DeTable::parse(self.text.expose()) {
             let root = DeValue::Table(root.into_inner());
             let mut value = &root;
+            hide_names(value, &mut message);
             for step in path.split(['.', '[', ']']).filter(|step| !step.is_empty()) {
                 let item = step.parse::<usize>().ok().and_then(|index| value.get(index));
                 let Some(next) = item.or_else(|| value.get(step)) else { break };
                 (at, value) = (Some(next.span().start), next.get_ref());
+                hide_names(value, &mut message);
                 open = if value.is_table() || is_secret(path) { 0..0 } else { next.span() };
             }
         }
-        self.mistake(at, open, message.into())
+        self.mistake(at, open, message)
+    }
+}
+
+/// A policy's message may quote any name of a table that it refuses.
+fn hide_names(table: &DeValue<'_>, message: &mut String) {
+    for name in table.as_table().into_iter().flat_map(|table| table.keys()) {
+        let (name, shown) = (&**name.get_ref(), shown_name(name.get_ref()));
+        if name != shown && name.len() > MASK.len() {
+            *message = message.replace(name, &shown);
+        }
     }
 }

@@ -11,10 +11,11 @@ use toml::Spanned;
 use toml::de::DeValue;
 
 use super::document::{Document, Environment};
-use super::mistake::closest;
+use super::mistake::{closest, shown_name};
 use super::schema::Spec;
 use super::{ConfigError, Secret, variables};
 use crate::model::time::{format_duration, millis, parse_duration};
+use crate::secrets::MASK;
 
 pub(super) type Result<T> = std::result::Result<T, ConfigError>;
 
@@ -32,6 +33,7 @@ pub(super) fn is_secret(path: &str) -> bool {
         "auth",
         "credential",
         "salt",
+        MASK,
     ]
     .iter()
     .any(|word| path.contains(word))
@@ -42,7 +44,7 @@ pub(super) fn is_secret(path: &str) -> bool {
 pub(super) struct Field<'a> {
     document: &'a Document,
     environment: Environment<'a>,
-    /// As `source.topics`; empty at the top level.
+    /// As errors show it, such as `source.topics`; empty at the top level.
     path: String,
     value: &'a Spanned<DeValue<'a>>,
 }
@@ -73,7 +75,8 @@ impl<'a> Field<'a> {
     }
 
     fn path_to(&self, name: &str) -> String {
-        if self.path.is_empty() { name.to_owned() } else { format!("{}.{name}", self.path) }
+        let name = shown_name(name);
+        if self.path.is_empty() { name } else { format!("{}.{name}", self.path) }
     }
 
     /// A table's names and values, in the file's order.
@@ -143,8 +146,19 @@ impl<'a> Field<'a> {
     /// A string, with its `${VAR}`s filled in.
     pub fn text(&self) -> Result<String> {
         let text = self.value.get_ref().as_str().ok_or_else(|| self.expected("text in quotes"))?;
-        variables::expand(text, self.environment)
+        variables::expand(text, self.environment, |_, _| ())
             .map_err(|error| self.refuse(&error).hint(error.hint()))
+    }
+
+    /// The name and value of each `${VAR}` in a string or a table that has been read.
+    pub fn variables(&self) -> Vec<(String, Secret)> {
+        let Some(text) = self.value.get_ref().as_str() else {
+            return self.entries().iter().flatten().flat_map(|(_, it)| it.variables()).collect();
+        };
+        let mut found = Vec::new();
+        let used = |name: &str, value: &str| found.push((name.to_owned(), value.into()));
+        let _ = variables::expand(text, self.environment, used);
+        found
     }
 
     /// Any scalar as text, so that a number can also come from a `${VAR}`.
@@ -215,18 +229,19 @@ impl<'a> Field<'a> {
         &self,
         check: impl Fn(&str, &str) -> Option<&'static str>,
     ) -> Result<BTreeMap<String, Secret>> {
-        let (mut found, mut tables) = (BTreeMap::new(), vec![self.clone()]);
-        while let Some(table) = tables.pop() {
-            for (_, field) in table.entries()? {
+        let (mut found, mut tables) = (BTreeMap::new(), vec![(String::new(), self.clone())]);
+        while let Some((prefix, table)) = tables.pop() {
+            for (name, field) in table.entries()? {
+                let name = format!("{prefix}{name}");
                 if field.value.get_ref().is_table() {
-                    tables.push(field);
+                    tables.push((name + ".", field));
                     continue;
                 }
-                let (name, value) = (&field.path[self.path.len() + 1..], field.scalar()?);
-                if let Some(problem) = check(name, &value) {
+                let value = field.scalar()?;
+                if let Some(problem) = check(&name, &value) {
                     return Err(field.refuse(problem));
                 }
-                if found.insert(name.to_owned(), value.as_str().into()).is_some() {
+                if found.insert(name, value.as_str().into()).is_some() {
                     return Err(field.refuse("it is set twice"));
                 }
             }

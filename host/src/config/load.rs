@@ -93,15 +93,35 @@ fn handler(table: &Field<'_>) -> Result<HandlerConfig> {
 
 pub(super) fn http(table: &Field<'_>) -> Result<HttpConfig> {
     let headers = table.optional("headers", |field| field.secrets(refuse_header))?;
+    let sent = ["url", "headers"].into_iter().filter_map(|name| table.get(name));
     Ok(HttpConfig {
         url: url(&table.require("url", "url = \"http://localhost:8080/orders\"")?)?,
         headers: headers.unwrap_or_default(),
         ca: table.optional("ca", Field::path)?,
+        variables: sent.flat_map(|field| field.variables()).collect(),
     })
 }
 
-pub(super) fn url(field: &Field<'_>) -> Result<Secret> {
+/// A URL of any scheme. A `/`, `?` or `#` in its password would end the address early, and
+/// `user:123/rest@host` would then name the host `user`, with the password for port and path.
+pub(super) fn url_text(field: &Field<'_>) -> Result<String> {
     let text = field.text()?;
+    let rest = text.split_once("://").map_or("", |(_, rest)| rest);
+    let (authority, target) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let Some((before, _)) = target.split_once('@') else { return Ok(text) };
+    let host = authority.rsplit('@').next().and_then(|it| it.split(':').next()).unwrap_or_default();
+    // No user has such a name, though `first.last` may be one.
+    let is_host = host == "localhost" || host.starts_with('[') || host.matches('.').count() > 1;
+    let in_parameter = before.split_once('?').is_some_and(|(_, query)| query.contains('='));
+    if is_host || in_parameter || !authority.contains(':') {
+        return Ok(text);
+    }
+    let error = field.refuse("an @ follows the address, so a password may have been cut short");
+    Err(error.hint("percent-encode any / ? # or @ in the password, and write a path's @ as %40"))
+}
+
+pub(super) fn url(field: &Field<'_>) -> Result<Secret> {
+    let text = url_text(field)?;
     let usable = text.trim().parse::<Uri>().is_ok_and(|url| {
         let address = url.authority().and_then(|all| all.as_str().rsplit('@').next());
         let host = url.host().unwrap_or_default();

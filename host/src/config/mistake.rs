@@ -7,6 +7,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::model::clip;
+use crate::secrets::{MASK, looks_random};
 
 /// The most bytes shown of a line.
 const WIDTH: usize = 160;
@@ -71,12 +72,52 @@ pub(crate) fn closest<'k>(word: &str, known: &[&'k str]) -> Option<&'k str> {
     scored.filter(|(distance, name)| *distance <= name.len().div_ceil(3)).min().map(|best| best.1)
 }
 
+/// What may be shown of a name, since `"sasl.password=X" = ""` has a secret in it.
+pub(super) fn shown_name(name: &str) -> String {
+    let (plain, rest) = name.split_at(name.find(|c| !is_plain(c)).unwrap_or(name.len()));
+    match rest.chars().next() {
+        _ if looks_random(plain) => MASK.to_owned(),
+        None => name.to_owned(),
+        Some(mark @ (':' | '=' | ' ')) => format!("{plain}{mark}{MASK}"),
+        Some(_) => MASK.to_owned(),
+    }
+}
+
+fn is_plain(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "_-.".contains(c)
+}
+
+/// A part of a line that has names and no values, up to any comment, which may hold an old password.
+fn shown_names(mut rest: &str) -> String {
+    let mut shown = String::new();
+    while let Some(first) = rest.chars().next().filter(|&first| first != '#') {
+        let mut length = first.len_utf8();
+        if matches!(first, '"' | '\'') {
+            let mut escaped = false;
+            let end = rest[1..].find(|c| {
+                let closes = c == first && !escaped;
+                escaped = first == '"' && c == '\\' && !escaped;
+                closes
+            });
+            length = end.map_or(rest.len(), |end| end + 2);
+            shown += &format!("{first}{}{first}", shown_name(&rest[1..][..end.unwrap_or(0)]));
+        } else if is_plain(first) {
+            length = rest.find(|c| !is_plain(c)).unwrap_or(rest.len());
+            shown += &shown_name(&rest[..length]);
+        } else {
+            shown.push(first);
+        }
+        rest = &rest[length..];
+    }
+    shown
+}
+
 /// Without a parse there is no telling where a value ends, so only a name is shown.
 fn without_value(line: &str) -> String {
     let (name, rest) = line.split_once('=').map_or((line, ""), |(name, _)| (name, "= ***"));
-    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.[] \t\r".contains(c));
+    let plain = name.trim().chars().all(|c| is_plain(c) || "[]".contains(c));
     let named = !rest.is_empty() || name.trim_start().starts_with('[');
-    if plain && named { format!("{name}{rest}") } else { String::new() }
+    if plain && named { shown_names(name) + rest } else { String::new() }
 }
 
 fn masked(text: &str, line: Range<usize>, root: &DeTable<'_>, open: &Range<usize>) -> String {
@@ -88,14 +129,13 @@ fn masked(text: &str, line: Range<usize>, root: &DeTable<'_>, open: &Range<usize
     let (mut shown, mut next) = (String::new(), line.start);
     for value in values {
         let (start, end) = (value.start.max(line.start), value.end.min(line.end));
-        shown += &text[next..start];
+        shown += &shown_names(&text[next..start]);
         // An `@` marks credentials in an address, whichever field it was put in.
         let harmless = open.contains(&value.start) && !text[value].contains('@');
         shown += if harmless { &text[start..end] } else { "***" };
         next = end;
     }
-    // A comment may hold an old password.
-    shown + text[next..line.end].split('#').next().unwrap_or_default()
+    shown + &shown_names(&text[next..line.end])
 }
 
 fn scalars(value: &Spanned<DeValue<'_>>, found: &mut Vec<Range<usize>>) {

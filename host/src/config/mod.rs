@@ -118,6 +118,8 @@ pub struct HttpConfig {
     pub headers: BTreeMap<String, Secret>,
     /// A PEM file of certificate authorities, trusted besides the system's.
     pub ca: Option<PathBuf>,
+    /// The name and value of each `${VAR}` in `url` and `headers`, which tell what to mask.
+    pub variables: Vec<(String, Secret)>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -57,7 +57,7 @@ pub(super) fn read(table: &Field<'_>) -> Result<BrokerConfig> {
     let tls = table.get("tls");
     let mut urls = Vec::new();
     for item in list.items() {
-        let text = item.text()?;
+        let text = super::load::url_text(&item)?;
         // The parser's own message can quote the URL.
         let uri: AMQPUri = text.parse().map_err(|_| {
             item.refuse("expected amqp:// or amqps://, then user:password@host:port/vhost")

@@ -6,6 +6,7 @@ use super::field::{Field, Result};
 use super::schema::{Spec, tables};
 use super::{BrokerConfig, Config, Destination, Dialect, KafkaConfig, Route, Source, rabbitmq};
 use crate::model::{KeySource, Ordering};
+use crate::secrets::Credential;
 
 /// Kafka's limit, which is also below that of a queue's or a file's name.
 const MAX_NAME: usize = 249;
@@ -121,6 +122,9 @@ pub(super) fn key(table: &Field<'_>) -> Result<KeySource> {
     match (table.get("header"), table.get("json")) {
         (Some(header), None) => match header.text()? {
             name if name.is_empty() => Err(header.refuse("the name is empty")),
+            name if is_credential(&name) => Err(header
+                .refuse("it names a credential, and keys are shown in logs and recordings")
+                .hint("order by another header, such as one that holds an id or a hash of it")),
             name => Ok(KeySource::Header(name)),
         },
         (None, Some(json)) => match json.text()? {
@@ -128,6 +132,14 @@ pub(super) fn key(table: &Field<'_>) -> Result<KeySource> {
             _ => Err(json.refuse("a JSON pointer starts with a slash").hint(hint)),
         },
         _ => Err(table.refuse("expected either `header` or `json`").hint(hint)),
+    }
+}
+
+/// A doubtful name such as `warehouse-key` or `authorization-id` is what ordering keys are called.
+fn is_credential(header: &str) -> bool {
+    match Credential::by_name(header) {
+        Credential::Perhaps => !["key", "id"].iter().any(|it| header.to_lowercase().ends_with(it)),
+        verdict => verdict == Credential::Surely,
     }
 }
 

@@ -169,3 +169,118 @@ fn a_handover_outwaits_the_longest_call_by_default() {
     let handler = Config::parse(text, ".").unwrap().handler;
     assert!(handler.drain_timeout > handler.timeout);
 }
+
+/// What is left of `echo` when the config has `table`, with `${NAME}` set to `value`.
+fn masked(table: &str, (name, value): (&str, &str), echo: &str) -> String {
+    let text = format!("{LOCAL}{table}");
+    let document = Document::new("retake.toml".into(), ".".as_ref(), text.as_bytes()).unwrap();
+    let config = Config::read(document, &|asked| (asked == name).then(|| value.into())).unwrap();
+    let mut echo = echo.to_owned();
+    crate::secrets::Secrets::of(&config).mask(&mut echo);
+    echo
+}
+
+#[test]
+fn a_token_in_a_urls_path_is_a_secret() {
+    let uuid = "550e8400-e29b-41d4-a716-446655440000";
+    for table in ["handler", "webhook"] {
+        for (url, variable, token) in [
+            ("http://svc/hooks/${HOOK_TOKEN}", ("HOOK_TOKEN", "sesame"), "sesame"),
+            ("http://svc/hooks/${HOOK_TOKEN:-sesame}/in", ("", ""), "sesame"),
+            ("http://svc/hooks/${HOOK}", ("HOOK", "hunter2\n"), "hunter2"),
+            ("http://svc/hooks/${HOOK}", ("HOOK", "tall-green-horse"), "tall-green-horse"),
+            ("${URL}", ("URL", "http://svc/hooks/T0kQz81LmW/in"), "T0kQz81LmW"),
+            ("http://svc/hooks/xKqPzRwLmNbV", ("", ""), "xKqPzRwLmNbV"),
+            (&format!("http://svc/hooks/{uuid}?a=1"), ("", ""), uuid),
+        ] {
+            let echo = format!("Cannot POST /hooks/{token}: no {token}");
+            let left = masked(&format!("[{table}]\nurl = '{url}'"), variable, &echo);
+            assert_eq!(left, "Cannot POST /hooks/***: no ***", "{url}");
+        }
+    }
+    let header = "[handler]\nurl = 'http://svc'\nheaders = { X-Caller = 'app/${APP_SECRET}' }";
+    assert_eq!(masked(header, ("APP_SECRET", "sesame"), "not sesame"), "not ***");
+}
+
+#[test]
+fn the_ordinary_parts_of_a_url_stay_readable() {
+    for (url, value) in [
+        ("http://svc/${PART}", "host-003"),
+        ("http://svc/${PART}", "orders"),
+        ("http://${PART}/orders", "billing-7.payments.internal:8080"),
+        ("${PART}", "http://svc/api/v2/ProcessOrderPayment/order-confirmations"),
+    ] {
+        assert_eq!(masked(&format!("[handler]\nurl = '{url}'"), ("PART", value), value), value);
+    }
+}
+
+#[test]
+fn a_credential_cannot_be_the_ordering_key() {
+    let keyed = |header| parse(&format!("{LOCAL}key = {{ header = '{header}' }}"));
+    for header in ["x-api-key", "Authorization", "x-functions-key", "session-id", "x-token-eu"] {
+        let error = keyed(header).unwrap_err();
+        assert!(error.to_string().contains("names a credential"), "{error}");
+        assert_eq!(error.line(), Some(5));
+    }
+    for header in ["customer", "partition-key", "x-warehouse-key", "authorization-id"] {
+        keyed(header).unwrap();
+    }
+}
+
+#[test]
+fn no_mistake_shows_a_secret_that_was_put_in_a_name() {
+    let in_handler = [
+        r#"headers = { "Authorization: Bearer hunter2" = "" }"#,
+        r#"headers = { "a b" = "", 'Authorization: "x" hunter2' = "", "\" hunter2" = "" }"#,
+        r#"headers = { "hunter2@" = "" }"#,
+        "[handler.headers.\"Authorization: hunter2#x\"]\nvalue = []",
+        "[handler.\"token=hunter2#x\"]",
+        "\"http://user:hunter2@localhost\" = true",
+        "sk_live_hunter2abc = true",
+        "Authorization Bearer hunter2 = ''",
+    ];
+    let in_handler = in_handler.map(|it| format!("{LOCAL}[handler]\nurl = 'http://svc'\n{it}\n"));
+    let property = FULL.replace("sasl.password", "sasl.password=hunter2");
+    assert!(refusal(&property).contains("source.properties.sasl.password=***: "));
+    for text in in_handler.iter().chain([&property]) {
+        let error = refusal(text);
+        assert!(!error.contains("hunter2"), "{error}");
+    }
+    let config = parse(&format!("{LOCAL}[policy.settings]\n'token=hunter2' = 1")).unwrap();
+    let error = config.document.mistake_at("policy.settings", "unknown field `token=hunter2`");
+    assert!(!error.to_string().contains("hunter2"), "{error}");
+}
+
+#[test]
+fn a_password_is_not_taken_for_a_port_and_a_path() {
+    let both = |rest: &str| {
+        let rabbit = "name = 'a'\n[source]\nkind = 'rabbitmq'\nqueues = 'q'\nordering = 'none'";
+        [
+            format!("{LOCAL}[handler]\nurl = 'http://{rest}'"),
+            format!("{rabbit}\nurl = 'amqp://{rest}'"),
+        ]
+    };
+    for rest in [
+        "u:123/hunter2@host/",
+        "first.last:123/a/hunter2@host:8080",
+        "u:123?hunter2@host/",
+        "u:123#hunter2@host/",
+        "u:/hunter2@host",
+        "u:p@ss/hunter2@host/",
+    ] {
+        for error in both(rest).map(|text| refusal(&text)) {
+            assert!(error.contains("percent-encode") && !error.contains("hunter2"), "{error}");
+        }
+    }
+    for rest in [
+        "svc/users/a@b.example",
+        "localhost:8080/@me",
+        "u:p@127.0.0.1:8080/a@b",
+        "[::1]:8080/a@b",
+        "api.shop.example:8443/users/a@b.example",
+        "svc:8080/in?from=a@b.example",
+        "u:123%2Frest@svc:8080/a%40b",
+    ] {
+        both(rest).iter().for_each(|text| drop(parse(text).unwrap()));
+    }
+}

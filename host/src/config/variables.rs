@@ -19,8 +19,12 @@ impl VariableError {
     }
 }
 
-/// A variable's value is taken as it is, and never expanded again.
-pub(super) fn expand(text: &str, environment: Environment<'_>) -> Result<String, VariableError> {
+/// A variable's value is taken as it is, and never expanded again. `used` is told each name and value.
+pub(super) fn expand(
+    text: &str,
+    environment: Environment<'_>,
+    mut used: impl FnMut(&str, &str),
+) -> Result<String, VariableError> {
     let (mut expanded, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("${") {
         expanded += before;
@@ -35,8 +39,10 @@ pub(super) fn expand(text: &str, environment: Environment<'_>) -> Result<String,
             return Err(VariableError::Malformed);
         }
         let value = environment(name).filter(|value| !value.is_empty() || default.is_none());
-        expanded +=
+        let value =
             value.as_deref().or(default).ok_or_else(|| VariableError::Unset(name.to_owned()))?;
+        used(name, value);
+        expanded += value;
         rest = after;
     }
     Ok(expanded + rest)

@@ -3,6 +3,7 @@
 //! Handlers echo requests in their errors, and an error goes on to the policy, the log, the ledger,
 //! dead letters and recordings. So it is masked once, before any of them sees it.
 
+mod names;
 mod patterns;
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,9 @@ use std::ops::Range;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{percent_decode, percent_decode_str};
 
-pub use self::patterns::names_credential;
+use self::names::LONGEST_WORD;
+pub(crate) use self::names::looks_random;
+pub use self::names::{Credential, names_credential};
 use crate::config::{BrokerConfig, Config, HttpConfig};
 use crate::model::{Error, Header, Message};
 
@@ -22,8 +25,6 @@ pub const MASK: &str = "***";
 
 /// A value that nothing names as a credential counts as one from this length.
 const SHORTEST_UNNAMED: usize = 6;
-/// Such a value of lower-case letters is taken for a word, up to this length.
-const LONGEST_WORD: usize = 15;
 /// A shorter secret is masked only as a whole word, or it would match ordinary text.
 const SHORTEST_FRAGMENT: usize = 8;
 /// The most of a text that is searched. It is well above what is kept of an error.
@@ -37,13 +38,15 @@ const PUBLIC_HEADERS: [&str; 4] = ["host", "user-agent", "content-type", "accept
 pub struct Secrets(Vec<String>);
 
 impl Secrets {
-    /// Those for the broker and for the handler.
+    /// Those for the broker, the handler and the webhook.
     pub fn of(config: &Config) -> Self {
-        let mut secrets = config.handler.http.as_ref().map(Self::of_endpoint).unwrap_or_default();
+        let mut secrets = Self::default();
+        let webhook = config.webhook.iter().map(|webhook| &webhook.http);
+        config.handler.http.iter().chain(webhook).for_each(|http| secrets.add_endpoint(http));
         match &config.source.broker {
             BrokerConfig::Kafka(kafka) => {
                 for (name, value) in &kafka.properties {
-                    if names_credential(name) || name.ends_with("key.pem") {
+                    if is_secret(name, value.expose()) || name.ends_with("key.pem") {
                         secrets.add(value.expose());
                     }
                 }
@@ -57,22 +60,10 @@ impl Secrets {
     }
 
     /// What a config puts into each request.
+    #[cfg(test)]
     pub fn of_endpoint(http: &HttpConfig) -> Self {
         let mut secrets = Self::default();
-        secrets.add_user(http.url.expose());
-        let query = http.url.expose().split_once('?').map_or("", |(_, query)| query);
-        let query = query.split('&').map(|pair| pair.split_once('=').unwrap_or(("", pair)));
-        let headers = http.headers.iter().map(|(name, value)| (&**name, value.expose()));
-        for (name, value) in query.chain(headers) {
-            let public = PUBLIC_HEADERS.iter().any(|public| public.eq_ignore_ascii_case(name));
-            // Policies match on error text, so masking a word such as a service's name would change
-            // their decisions.
-            let word =
-                value.len() <= LONGEST_WORD && value.bytes().all(|byte| byte.is_ascii_lowercase());
-            if names_credential(name) || (!public && !word && value.len() >= SHORTEST_UNNAMED) {
-                secrets.add_header(value);
-            }
-        }
+        secrets.add_endpoint(http);
         secrets
     }
 
@@ -80,9 +71,9 @@ impl Secrets {
     pub fn with<'a>(&self, headers: impl IntoIterator<Item = Header<'a>>) -> Cow<'_, Self> {
         let mut all = Cow::Borrowed(self);
         for (name, value) in headers {
-            if let Some(value) = value.filter(|_| names_credential(&String::from_utf8_lossy(name)))
-            {
-                all.to_mut().add_header(&String::from_utf8_lossy(value));
+            let [name, value] = [name, value.unwrap_or_default()].map(String::from_utf8_lossy);
+            if is_secret(&name, &value) {
+                all.to_mut().add_header(&value);
             }
         }
         all
@@ -140,6 +131,36 @@ impl Secrets {
         }
     }
 
+    fn add_endpoint(&mut self, http: &HttpConfig) {
+        let url = http.url.expose();
+        self.add_user(url);
+        let (place, query) = url.split_once('?').unwrap_or((url, ""));
+        let path = place.splitn(4, '/').nth(3).unwrap_or_default();
+        let segments = path.split(['/', ':', ';', ',', '=']);
+        segments.filter(|segment| looks_random(segment)).for_each(|segment| self.add(segment));
+
+        let query = query.split('&').map(|pair| pair.split_once('=').unwrap_or(("", pair)));
+        let headers = http.headers.iter().map(|(name, value)| (&**name, value.expose()));
+        let pairs: Vec<_> = query.chain(headers).collect();
+        for &(name, value) in &pairs {
+            let public = PUBLIC_HEADERS.iter().any(|public| public.eq_ignore_ascii_case(name));
+            if is_secret(name, value) || (!public && !is_word(value)) {
+                self.add_header(value);
+            }
+        }
+        // A variable that only gives the address, which errors show, is left alone.
+        for (name, value) in &http.variables {
+            let value = value.expose().trim().trim_matches('/');
+            let in_path = path.contains(value);
+            let sent = in_path || pairs.iter().any(|(_, all)| all.contains(value));
+            let label =
+                value.len() <= LONGEST_WORD && value.split(['-', '_', '.', '/']).all(is_word);
+            if (sent && is_secret(name, value)) || (in_path && !label) {
+                self.add(value);
+            }
+        }
+    }
+
     /// The password of a URL, or the user's name where that is a token.
     fn add_user(&mut self, url: &str) {
         let authority = url.split_once("://").and_then(|(_, rest)| rest.split(['/', '?']).next());
@@ -163,6 +184,22 @@ impl Secrets {
         {
             self.add(password);
         }
+    }
+}
+
+/// Policies match on error text, so masking a word such as a service's name would change their
+/// decisions.
+fn is_word(value: &str) -> bool {
+    let letters = value.bytes().all(|byte| byte.is_ascii_lowercase());
+    value.len() < SHORTEST_UNNAMED || (letters && value.len() <= LONGEST_WORD)
+}
+
+/// Whether the value of this name is masked wherever it appears.
+fn is_secret(name: &str, value: &str) -> bool {
+    match Credential::by_name(name) {
+        Credential::No => false,
+        Credential::Perhaps => !is_word(value),
+        Credential::Surely => true,
     }
 }
 

@@ -4,43 +4,12 @@
 
 use std::ops::Range;
 
-/// A name that ends in one of these, whatever its case and punctuation, names a credential.
-const ENDINGS: [&str; 22] = [
-    "password",
-    "passwd",
-    "pwd",
-    "passphrase",
-    "secret",
-    "token",
-    "auth",
-    "authorization",
-    "authentication",
-    "credential",
-    "credentials",
-    "cookie",
-    "signature",
-    "jwt",
-    "jwtassertion",
-    "bearer",
-    "apikey",
-    "authkey",
-    "accesskey",
-    "secretkey",
-    "privatekey",
-    "subscriptionkey",
-];
+use super::Credential;
+
 /// How much of a name's end is looked at.
-const TAIL: usize = 16;
+const LONGEST_NAME: usize = 64;
 /// A shorter word after `Bearer` is prose.
 const SHORTEST_TOKEN: usize = 16;
-
-/// Whether a header, a property or a parameter of this name holds a credential.
-pub fn names_credential(name: &str) -> bool {
-    // Digits are left out for names such as `X-Hub-Signature-256`.
-    let (mut tail, letters) = ([0; TAIL], name.bytes().rev().filter(u8::is_ascii_alphabetic));
-    tail.iter_mut().rev().zip(letters).for_each(|(to, letter)| *to = letter.to_ascii_lowercase());
-    ENDINGS.iter().any(|ending| tail.ends_with(ending.as_bytes()))
-}
 
 /// Adds the places of `scheme://user:password@`, `password=..`, `"token": ".."` and `Bearer ..`.
 pub(super) fn find(text: &str, spans: &mut Vec<Range<usize>>) {
@@ -74,8 +43,8 @@ fn run(text: &str, ends: &str) -> usize {
 
 fn ends_in_credential_name(before: &str) -> bool {
     let in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
-    let length = before.bytes().rev().take(4 * TAIL).take_while(in_name).count();
-    names_credential(&before[before.len() - length..])
+    let length = before.bytes().rev().take(LONGEST_NAME).take_while(in_name).count();
+    Credential::by_name(&before[before.len() - length..]) == Credential::Surely
 }
 
 fn password_in_url(rest: &str) -> Option<Range<usize>> {

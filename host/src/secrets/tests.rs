@@ -38,10 +38,16 @@ fn the_credentials_of_a_config_are_masked() {
 
 #[test]
 fn a_header_is_a_credential_by_its_name() {
-    for name in ["Authorization", "x-api-key", "apiKey", "X-Hub-Signature-256", "db.password"] {
+    let credentials = "Authorization x-api-key apiKey X-Hub-Signature-256 db.password \
+        x-functions-key X-Api-Key-V2 xapikeyv2 access_token_value idTokenHint password_plain \
+        session-id JSESSIONID x-session X-Acme-Key x-vault-secret-id db_pass x-otp x-hmac-sha256";
+    for name in credentials.split(' ') {
         assert!(names_credential(name), "{name}");
     }
-    for name in ["author", "idempotency-key", "token_type", "content-type", "max_tokens", ""] {
+    let others = "author idempotency-key partition-key x-routing-key kafka_messageKey key \
+        token_type token-count tokenExpiresAt content-type max_tokens session.timeout.ms \
+        ssl.key.location bypass monkey x-auth-method";
+    for name in others.split(' ').chain([""]) {
         assert!(!names_credential(name), "{name}");
     }
 }
@@ -72,6 +78,7 @@ fn unknown_credentials_are_told_by_their_surroundings() {
     let none = Secrets::default();
     for (text, expected) in [
         ("postgres://app:s3:cr@t@db/x is down", "postgres://app:***@db/x is down"),
+        ("GET /?access_token_v2=abc&n=1", "GET /?access_token_v2=***&n=1"),
         ("Server=db;Password=s3cret;Pool=1", "Server=db;Password=***;Pool=1"),
         (r#"{"access_token": "abc", "n": "1"}"#, r#"{"access_token": "***", "n": "1"}"#),
         ("sent Bearer eyJhbGciOi.eyJzdWIi.c2ln, got 401", "sent Bearer ***, got 401"),
@@ -80,6 +87,7 @@ fn unknown_credentials_are_told_by_their_surroundings() {
     }
     for prose in [
         "invalid token: expired",
+        r#"no row with order_key=17, token_expired=true, {"key": "c-17"}"#,
         r#"{"password": "is required"}"#,
         "Bearer authentication failed at http://db:5432/a@b, password=",
     ] {
@@ -108,7 +116,12 @@ fn a_header_with_countless_parts_masks_the_whole_text() {
 fn a_plain_word_in_a_configured_header_is_left_for_the_policy_to_match() {
     let headers = [("X-Service", "payments"), ("X-Tenant", "k9Zq77xw"), ("X-Token", "opensesame")];
     let headers = headers.map(|(name, value)| (name.to_owned(), value.into())).into();
-    let http = crate::config::HttpConfig { url: "http://localhost/".into(), headers, ca: None };
+    let http = crate::config::HttpConfig {
+        url: "http://localhost/".into(),
+        headers,
+        ca: None,
+        variables: vec![],
+    };
     let mut text = "payments k9Zq77xw opensesame".to_owned();
     Secrets::of_endpoint(&http).mask(&mut text);
     assert_eq!(text, "payments *** ***");

@@ -120,7 +120,7 @@ pub async fn consume(job: &Job, row: &Row) -> Result<Sample> {
     let counting = Counting { tally: Arc::clone(&tally), delay };
     let summary = if row.work == Work::Http {
         let url = format!("http://{}/", job.server).as_str().into();
-        let config = HttpConfig { url, headers: Default::default(), ca: None };
+        let config = HttpConfig { url, headers: Default::default(), ca: None, variables: vec![] };
         let http = HttpHandler::new(&config, Duration::from_secs(30))?;
         consumer.run(Posting(http, counting)).await?
     } else if let Work::Beside(held) = row.work {

@@ -53,7 +53,7 @@ fn server(replies: &[&str]) -> (String, mpsc::Receiver<(usize, String)>) {
 }
 
 fn config(url: &str) -> HttpConfig {
-    HttpConfig { url: url.into(), headers: [].into(), ca: None }
+    HttpConfig { url: url.into(), headers: [].into(), ca: None, variables: vec![] }
 }
 
 fn handler(config: &HttpConfig) -> HttpHandler {
@@ -304,8 +304,8 @@ async fn credentials_reach_no_error() {
     assert!(!refused.contains("hunter") && !refused.contains("token"), "{refused}");
 }
 
-/// An HTTPS server whose authority is `ca.pem` in the folder.
-fn secure_server(asks_for_certificate: bool) -> (HttpConfig, tempfile::TempDir) {
+/// A server's side of TLS, whose authority is `ca.pem` in the folder.
+fn server_tls(asks_for_certificate: bool) -> (Arc<rustls::ServerConfig>, tempfile::TempDir) {
     let dir = tempfile::tempdir().unwrap();
     let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
     for arguments in [
@@ -330,7 +330,11 @@ fn secure_server(asks_for_certificate: bool) -> (HttpConfig, tempfile::TempDir) 
     };
     let tls = tls.with_safe_default_protocol_versions().unwrap();
     let tls = tls.with_client_cert_verifier(clients).with_single_cert(chain, key);
-    let tls = Arc::new(tls.unwrap());
+    (Arc::new(tls.unwrap()), dir)
+}
+
+fn secure_server(asks_for_certificate: bool) -> (HttpConfig, tempfile::TempDir) {
+    let (tls, dir) = server_tls(asks_for_certificate);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let config = config(&format!("https://{}", listener.local_addr().unwrap()));
     std::thread::spawn(move || {
@@ -367,4 +371,34 @@ async fn https_trusts_a_private_authority_only_when_told_to() {
     config.ca = Some(dir.path().join("key.pem"));
     let refused = HttpHandler::new(&config, Duration::MAX).err().unwrap().to_string();
     assert!(refused.ends_with("key.pem holds no PEM certificate"), "{refused}");
+}
+
+#[tokio::test]
+async fn an_answer_counts_though_the_server_closes_without_reading_the_body() {
+    const CALLS: usize = 60;
+    fn refuse(mut stream: impl Read + Write, headers: &str) {
+        stream.read_exact(&mut [0; 16]).unwrap();
+        stream.write_all(reply(413, headers, "too large").as_bytes()).unwrap();
+    }
+    let ((tls, dir), message) = (server_tls(false), large_message());
+    for (scheme, tls) in [("http", None), ("https", Some(tls))] {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut config = config(&format!("{scheme}://{}", listener.local_addr().unwrap()));
+        config.ca = Some(dir.path().join("ca.pem"));
+        std::thread::spawn(move || {
+            for headers in ["", "connection: close\r\n"].into_iter().cycle().take(CALLS) {
+                let stream = listener.accept().unwrap().0;
+                stream.set_nodelay(true).unwrap();
+                match tls.clone().map(|tls| rustls::ServerConnection::new(tls).unwrap()) {
+                    Some(session) => refuse(rustls::StreamOwned::new(session, stream), headers),
+                    None => refuse(stream, headers),
+                }
+            }
+        });
+        let handler = handler(&config);
+        for call in 0..CALLS {
+            let error = handler.handle(message.clone()).await.unwrap_err();
+            assert_eq!(error.to_string(), "http 413: too large", "{scheme}, call {call}");
+        }
+    }
 }
