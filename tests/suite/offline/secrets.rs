@@ -8,8 +8,15 @@ use tokio::sync::oneshot;
 use crate::support::{Kind, Msg, Reply, Rig, block_on, runtime};
 use crate::watching::metrics::Admin;
 
-const SECRETS: [&str; 5] =
-    ["url-pass-1", "query-key-2", "config-token-3", "message-token-4", "broker-pass-5"];
+const SECRETS: [&str; 7] = [
+    "url-pass-1",
+    "query-key-2",
+    "config-token-3",
+    "message-token-4",
+    "broker-pass-5",
+    "hook6kQz81Lm",
+    "functions-key-7",
+];
 
 on_brokers!(no_credential_outlives_an_http_echo);
 
@@ -17,13 +24,15 @@ fn rig(kind: Kind) -> Rig {
     let rig = Rig::new(kind);
     let url = rig.service.url().replace("//", "//me:url-pass-1@");
     rig.configure(&format!(
-        "handler.url = '{url}/x?key=query-key-2'
+        "handler.url = '{url}/hook6kQz81Lm?key=query-key-2'
          handler.headers.X-Service-Token = 'config-token-3'
          policy.settings.max_attempts = 2
          record = {{ path = 'failures.jsonl', bodies = true }}"
     ));
     rig.configure(&broker_password(kind, &rig));
-    rig.site.produce(&[Msg::new("A", "A1").with_header("authorization", "Bearer message-token-4")]);
+    rig.site.produce(&[Msg::new("A", "A1")
+        .with_header("authorization", "Bearer message-token-4")
+        .with_header("x-functions-key", SECRETS[6])]);
     rig
 }
 
@@ -52,7 +61,7 @@ fn scrape(admin: &Admin) -> String {
 fn check(rig: &Rig, shown: String) {
     let [letter] = &rig.dead_letters()[..] else { panic!("one dead letter") };
     assert_eq!(letter.header("authorization"), "Bearer message-token-4");
-    assert_eq!(letter.header("retake-error-message"), "saw *** *** *** *** ***");
+    assert_eq!(letter.header("retake-error-message"), "saw *** *** *** *** *** *** ***");
     let ours = letter.headers.iter().filter(|(name, _)| name.starts_with("retake-"));
     let ours = ours.flat_map(|(_, value)| value.as_deref()).map(String::from_utf8_lossy);
     let (id, dlq) = (letter.header("retake-id"), rig.dlq());
