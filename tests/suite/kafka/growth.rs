@@ -4,10 +4,16 @@ use std::time::Duration;
 
 use super::rig;
 use crate::support::kafka::Kafka;
-use crate::support::{PATIENCE, Reply, Rig, wait_until};
+use crate::support::{PATIENCE, Reply, Rig, Site, wait_until};
 
 fn refresh_every(rig: &Rig<Kafka>, millis: u32) {
     rig.configure(&format!("source.properties.'topic.metadata.refresh.interval.ms' = '{millis}'"));
+}
+
+fn stable_members(rig: &Rig<Kafka>) -> usize {
+    let list = rig.site.admin.inner().fetch_group_list(Some(&rig.name), PATIENCE).unwrap();
+    let stable = list.groups().iter().filter(|group| group.state() == "Stable");
+    stable.map(|group| group.members().len()).sum()
 }
 
 /// Leaves a dead letter from before the new partition, and one from after.
@@ -58,10 +64,7 @@ fn a_handover_that_a_new_partition_overtakes_writes_nothing_under_the_next_owner
     rig.service.answer(|_| 200);
     let second = rig.start();
     // Once the group is stable with both, the first host's revoke has begun.
-    wait_until(|| {
-        let list = rig.site.admin.inner().fetch_group_list(Some(&rig.name), PATIENCE).unwrap();
-        list.groups().iter().any(|group| group.state() == "Stable" && group.members().len() == 2)
-    });
+    wait_until(|| stable_members(&rig) == 2);
     rig.site.grow();
     first.wait_for_log("lost the partition");
     let log = first.log();
@@ -89,4 +92,29 @@ fn a_classic_member_that_has_seen_a_new_partition_is_replaced_and_repeats_nothin
     rig.settle("");
     assert!(!host.stop().contains("lost the partition"));
     assert_eq!([rig.service.story("A"), rig.service.story("B")], ["A1 A2", "B1"]);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_member_that_is_dropped_while_it_is_being_replaced_does_not_wait_out_its_handover() {
+    let rig = rig(1);
+    refresh_every(&rig, 300);
+    rig.configure(rig.site.quick_takeover());
+    rig.configure("handler.timeout = '10m'");
+    rig.service.answer(|_| Reply { held: true, ..200.into() });
+    rig.produce("A1");
+    let mut host = rig.start();
+    wait_until(|| rig.service.inspect(<[_]>::len) == 1);
+    rig.service.heal();
+    rig.site.grow();
+    host.wait_for_log("joining the group afresh");
+    host.signal("STOP");
+    wait_until(|| stable_members(&rig) == 0);
+    host.signal("CONT");
+    rig.service.release();
+    host.wait_for_log("lost the partition");
+    rig.produce("A2");
+    rig.settle("");
+    host.stop();
+    assert!(rig.service.story("A").ends_with("A1 A2"));
 }

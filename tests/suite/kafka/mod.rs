@@ -2,6 +2,7 @@
 
 mod access;
 mod backlogs;
+mod crashes;
 mod growth;
 mod offsets;
 mod rebalances;

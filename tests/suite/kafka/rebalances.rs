@@ -3,12 +3,13 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
+use rdkafka::admin::AdminOptions;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::rig;
 use crate::support::kafka::{Kafka, Node, client};
 use crate::support::load::{Progress, judge, traffic};
-use crate::support::{Call, Host, Msg, Proxy, Reply, Rig, Site, msgs, wait_until};
+use crate::support::{Call, Host, Msg, Proxy, Reply, Rig, Site, block_on, msgs, wait_until};
 
 macro_rules! on_protocols {
     ($($test:ident),+ $(,)?) => {
@@ -33,6 +34,7 @@ on_protocols!(
     attempts_belong_to_a_message_and_not_to_its_partition,
     a_key_waits_for_its_old_call_which_settles_nothing,
     a_partition_that_was_paused_is_read_when_it_is_back,
+    a_host_whose_handover_outlasts_the_poll_interval_comes_back,
 );
 
 /// Lends one of the two partitions to a second host, and returns once `first` has it again.
@@ -127,6 +129,35 @@ fn a_partition_that_was_paused_is_read_when_it_is_back(rig: &Rig<Kafka>) {
     assert_eq!(judge(rig, &produced, &[]).duplicates, 0);
 }
 
+fn a_host_whose_handover_outlasts_the_poll_interval_comes_back(rig: &Rig<Kafka>) {
+    rig.configure("handler.timeout = '10m'\nsource.properties.'max.poll.interval.ms' = '10000'");
+    rig.service.answer(|_| Reply { held: true, ..200.into() });
+    rig.produce("A1 B1");
+    let mut first = rig.start();
+    wait_until(|| rig.service.inspect(<[_]>::len) == 2);
+    rig.service.heal();
+    let mut second = rig.start();
+    second.wait_for_logs("took over", 2);
+    rig.settle("");
+    rig.service.release();
+    first.wait_for_logs("lost the partition", 2);
+    second.stop();
+    rig.produce("A2 B2");
+    rig.settle("");
+    first.stop();
+    assert_eq!([rig.service.story("A"), rig.service.story("B")], ["A1 A1 A2", "B1 B1 B2"]);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_long_session_timeout_needs_no_other_setting() {
+    let rig = rig(1);
+    rig.configure("source.properties.'session.timeout.ms' = '400000'");
+    rig.produce("A1");
+    rig.drain();
+    assert_eq!(rig.service.story("A"), "A1");
+}
+
 #[test]
 #[ignore = "needs Kafka"]
 fn a_group_with_another_kind_of_member_is_refused() {
@@ -141,7 +172,7 @@ fn a_group_with_another_kind_of_member_is_refused() {
 
 #[test]
 #[ignore = "needs Kafka"]
-fn a_host_that_a_stalled_rebalance_keeps_out_says_so_and_tries_again() {
+fn a_host_that_a_stalled_rebalance_keeps_out_says_so() {
     let rig = rig(1);
     rig.configure("handler.drain_timeout = '100ms'");
     rig.configure("source.properties.'partition.assignment.strategy' = 'range'");
@@ -226,4 +257,24 @@ fn a_static_member_waits_for_its_dead_predecessor_to_time_out() {
     rig.produce("A1");
     rig.service.wait_for("A", "A1");
     second.stop();
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_host_that_is_told_that_its_group_does_not_exist_joins_afresh() {
+    let rig = rig(1);
+    rig.configure("source.properties.'group.protocol' = 'consumer'");
+    let mut host = rig.start();
+    host.wait_for_log("took over");
+    host.signal("STOP");
+    wait_until(|| {
+        let deleted = block_on(rig.site.admin.delete_groups(&[&rig.name], &AdminOptions::new()));
+        matches!(deleted.as_deref(), Ok([Ok(_)]))
+    });
+    host.signal("CONT");
+    host.wait_for_log("The group id does not exist");
+    host.wait_for_logs("took over", 2);
+    rig.produce("A1");
+    rig.service.wait_for("A", "A1");
+    host.stop();
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use retake::internals::model::{Action, Error, Failure, Message, Millis, Then, Verdict};
 use retake::internals::policy::{Module, Policy};
+use serde_json::{Value, json};
 
 use super::plan::{Kind, Plan};
 use super::script::{Script, verdict};
@@ -19,9 +20,17 @@ static STANDARD: LazyLock<Arc<Module>> = LazyLock::new(|| Module::load("standard
 /// Calls take 5 ms. Also gives the longest that the policy was told a message had been failing.
 fn deploy(
     plan: Plan,
+    service: impl FnMut(&Message, Millis) -> Result<(), Error> + 'static,
+) -> (World, Rc<Cell<Millis>>) {
+    deploy_with(&json!({}), plan, service)
+}
+
+fn deploy_with(
+    settings: &Value,
+    plan: Plan,
     mut service: impl FnMut(&Message, Millis) -> Result<(), Error> + 'static,
 ) -> (World, Rc<Cell<Millis>>) {
-    let mut policy = Policy::new(Arc::clone(&STANDARD), &serde_json::json!({})).unwrap();
+    let mut policy = Policy::new(Arc::clone(&STANDARD), settings).unwrap();
     let longest = Rc::new(Cell::new(0));
     let seen = Rc::clone(&longest);
     let script = Script(
@@ -78,6 +87,22 @@ fn three_hours_of_refused_connections_kill_nothing() {
 #[test]
 fn three_hours_of_503s_kill_nothing() {
     rides_out_three_hours_of(&answer(503));
+}
+
+/// Only a key's first message can fail, so fewer keys than `pause.after` never make an outage.
+#[test]
+fn an_outage_of_few_keys_needs_a_lower_threshold() {
+    for (keys, after, dead) in [(5, 5, 0), (4, 5, 4), (4, 1, 0), (1, 1, 0)] {
+        for kind in KINDS {
+            let service = |_: &Message, now| (now > START + HOUR).then_some(()).ok_or(answer(503));
+            let settings = json!({"pause": {"after": after}});
+            let (mut world, _) = deploy_with(&settings, Plan::of(kind), service);
+            (0..100).for_each(|number| world.publish(0, Some(number % keys)));
+            world.run_for(2 * HOUR);
+            assert_eq!(world.dead_letters(0).len(), dead, "{kind:?}, {keys} keys, after {after}");
+            assert_eq!(world.entries(0).len(), if dead > 0 { 100 } else { 0 });
+        }
+    }
 }
 
 #[test]

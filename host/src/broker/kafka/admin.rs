@@ -13,16 +13,15 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::blocking;
 use super::client::{Clients, Reporter, TIMEOUT, code_of, create};
+use super::{blocking, events};
 
-#[derive(Clone)]
 pub(super) struct Admin {
-    client: Arc<AdminClient<Reporter>>,
+    client: AdminClient<Reporter>,
     /// Sees past open transactions. Unlike the admin client it can be polled, for its errors.
     pub probe: Arc<BaseConsumer<Reporter>>,
     /// Stops at the first open transaction.
-    stable: Arc<BaseConsumer<Reporter>>,
+    stable: BaseConsumer<Reporter>,
     brokers: String,
 }
 
@@ -35,31 +34,29 @@ pub(super) struct Shape {
 pub(super) type TopicConfig = HashMap<String, String>;
 
 impl Admin {
-    pub fn new(clients: &Clients) -> Result<Self> {
+    pub fn new(clients: &Clients) -> Result<Arc<Self>> {
         let mut probe = clients.admin();
         probe.set("isolation.level", "read_uncommitted");
-        Ok(Self {
-            client: Arc::new(create(&clients.admin(), Reporter::default())?),
+        let admin = Arc::new(Self {
+            client: create(&clients.admin(), Reporter::default())?,
             probe: Arc::new(create(&probe, Reporter::default())?),
-            stable: Arc::new(create(&clients.admin(), Reporter::default())?),
+            stable: create(&clients.admin(), Reporter::default())?,
             brokers: clients.config.brokers.clone(),
-        })
+        });
+        events::sweep(&admin, |admin| {
+            events::report(&admin.probe);
+            events::discard(admin.stable.client());
+            events::discard(admin.client.inner());
+        })?;
+        Ok(admin)
     }
 
     /// `None` if there is no such topic.
     pub async fn shape(&self, topic: &str) -> Result<Option<Shape>> {
-        let (admin, topic) = (self.clone(), topic.to_owned());
-        blocking(move || admin.fetch_shape(&topic)).await
-    }
-
-    pub async fn require(&self, topic: &str) -> Result<Shape> {
-        self.shape(topic).await?.with_context(|| format!("the topic {topic} does not exist"))
-    }
-
-    fn fetch_shape(&self, topic: &str) -> Result<Option<Shape>> {
-        let metadata = self.probe.fetch_metadata(Some(topic), TIMEOUT);
-        self.serve_errors();
+        let (probe, name) = (Arc::clone(&self.probe), topic.to_owned());
+        let metadata = blocking(move || probe.fetch_metadata(Some(&name), TIMEOUT)).await;
         let metadata = metadata.map_err(|error| {
+            events::report(&self.probe);
             let cause = self.probe.context().last_error().unwrap_or_else(|| error.to_string());
             anyhow!("cannot reach Kafka at {}: {cause}", self.brokers)
         })?;
@@ -73,10 +70,8 @@ impl Admin {
         Ok(Some(Shape { partitions: found.partitions().len() as u32, replicas: replicas as u32 }))
     }
 
-    /// Errors queue up until they are polled for.
-    pub fn serve_errors(&self) {
-        while self.probe.poll(Duration::from_millis(1)).is_some() {}
-        while self.stable.poll(Duration::ZERO).is_some() {}
+    pub async fn require(&self, topic: &str) -> Result<Shape> {
+        self.shape(topic).await?.with_context(|| format!("the topic {topic} does not exist"))
     }
 
     /// Waits until every transaction that is open now has ended, and says whether they did. An
@@ -216,4 +211,32 @@ pub(super) fn bounds<C: ConsumerContext>(
         ask().or_else(|error| refresh(consumer.client(), topic, error).and_then(|()| ask()));
     let offsets = offsets?.into_iter().collect::<Option<_>>();
     offsets.with_context(|| format!("Kafka gave no offsets for {topic}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{BrokerConfig, Config};
+
+    #[test]
+    fn clients_that_cannot_connect_keep_no_events() {
+        let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let text =
+            format!("name = 'a'\n[source]\nkind = 'kafka'\nbrokers = '{closed}'\ntopics = ['t']");
+        let config = Config::parse(&text, ".").unwrap();
+        let BrokerConfig::Kafka(kafka) = &config.source.broker else { unreachable!() };
+        let admin = Admin::new(&Clients::new("a", kafka)).unwrap();
+        let queues = || {
+            let consumers = [&*admin.probe, &admin.stable].map(|it| events::queued(it.client()));
+            [consumers[0], consumers[1], events::queued(admin.client.inner())]
+        };
+        let (began, mut before, mut shrank) = (Instant::now(), queues(), [false; 3]);
+        while shrank != [true; 3] {
+            assert!(began.elapsed() < Duration::from_mins(2), "{shrank:?} {before:?}");
+            std::thread::sleep(Duration::from_millis(10));
+            let now = queues();
+            (0..3).for_each(|at| shrank[at] |= now[at] < before[at]);
+            before = now;
+        }
+    }
 }

@@ -15,6 +15,14 @@ use crate::config::{CLIENT_ID, KafkaConfig};
 /// The limit on one request.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Any other consumer would check one of these against librdkafka's default for the other.
+const OF_MEMBERS: [&str; 2] = ["session.timeout.ms", "max.poll.interval.ms"];
+
+/// How long a revoke waits for the last checkpoint.
+pub(super) fn revoke_patience(drain_timeout: Duration) -> Duration {
+    drain_timeout + 2 * TIMEOUT
+}
+
 pub struct Clients {
     pub group: String,
     pub config: KafkaConfig,
@@ -44,14 +52,21 @@ impl Clients {
             ("heartbeat.interval.ms", "1000"),
         ];
         let mut config = self.reader();
+        for (name, value) in self.own().filter(|(name, _)| OF_MEMBERS.contains(name)) {
+            config.set(name, value);
+        }
         for (name, value) in defaults {
             if self.is_classic() && config.get(name).is_none() {
                 config.set(name, value);
             }
         }
         if config.get("max.poll.interval.ms").is_none() {
-            // A revoke does not poll while it waits for calls. A day is the most that is allowed.
-            let interval = (drain_timeout + Duration::from_mins(5)).min(Duration::from_hours(24));
+            // A revoke does not poll while it waits for calls. But this is also how long the group
+            // waits for a member that never answers, so it is no longer than that needs.
+            let session = config.get("session.timeout.ms").and_then(|text| text.parse().ok());
+            let interval = (revoke_patience(drain_timeout) + TIMEOUT)
+                .max(Duration::from_millis(session.unwrap_or(0)))
+                .min(Duration::from_hours(24));
             config.set("max.poll.interval.ms", interval.as_millis().to_string());
         }
         config
@@ -116,6 +131,10 @@ impl Clients {
         self.build(&[], &[])
     }
 
+    fn own(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.config.properties.iter().map(|(name, value)| (&**name, value.expose()))
+    }
+
     fn build(&self, defaults: &[(&str, &str)], fixed: &[(&str, &str)]) -> ClientConfig {
         let client_id = format!("{CLIENT_ID}-{}", self.group);
         let common = [
@@ -128,7 +147,7 @@ impl Clients {
             ("reconnect.backoff.max.ms", "2000"),
             ("enable.metrics.push", "false"),
         ];
-        let own = self.config.properties.iter().map(|(name, value)| (&**name, value.expose()));
+        let own = self.own().filter(|(name, _)| !OF_MEMBERS.contains(name));
         let mut config = ClientConfig::new();
         config.set_log_level(RDKafkaLogLevel::Warning);
         for (name, value) in common.iter().chain(defaults).copied().chain(own) {

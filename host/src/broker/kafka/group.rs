@@ -10,16 +10,14 @@ use rdkafka::error::KafkaError;
 use rdkafka::{ClientContext, TopicPartitionList};
 use tokio::sync::mpsc;
 
-use super::client::{Reporter, TIMEOUT};
+use super::client::{Reporter, TIMEOUT, revoke_patience};
 use super::fetched::Queue;
 use super::identity::Identity;
 use super::pieces::Splitter;
+use super::standing::{CALM, Round, Standing};
 use crate::broker::Event;
 use crate::ledger::Lease;
 use crate::model::Partition;
-
-/// How long after a timeout or a rebalance, with none since, the group is taken to be in working order again.
-pub(super) const CALM: Duration = Duration::from_secs(5);
 
 /// A host's leases rise across all its members.
 static NEXT_LEASE: AtomicU64 = AtomicU64::new(1);
@@ -39,25 +37,6 @@ pub(super) struct Holding {
     pub splitter: Splitter,
 }
 
-/// How sure the member is of its place in the group.
-#[derive(Default)]
-pub(super) struct Standing {
-    /// Since when commits have been tried with none succeeding.
-    pub unanswered: Option<Instant>,
-    /// Who the member was when the revoke under way began. If a source gains partitions meanwhile,
-    /// librdkafka joins the next generation at once, in which others may own what is being revoked.
-    pub revoking: Option<Identity>,
-    /// Who it was at a cooperative revoke, until the assignment that belongs with that has come. If
-    /// a generation gets in between, librdkafka ignores every later rebalance.
-    revoked: Option<Identity>,
-    /// When it was last given an assignment, unless the sources have been looked at since.
-    pub assigned_at: Option<Instant>,
-    /// Since when a classic member that holds nothing has waited to be let in.
-    joining: Option<Instant>,
-    /// When a new member is to take this one's place, which settles what the host owns.
-    pub spent_at: Option<Instant>,
-}
-
 pub(super) struct Group {
     holdings: Mutex<Vec<Arc<Holding>>>,
     /// Counts changes to the holdings and to `open`, so that threads need not lock to see none.
@@ -69,7 +48,6 @@ pub(super) struct Group {
     standing: Mutex<Standing>,
     classic: bool,
     stopped: AtomicBool,
-    /// How long a revoke waits for the last checkpoint.
     patience: Duration,
     events: mpsc::WeakSender<Event>,
     queue: OnceLock<Weak<Queue<Self>>>,
@@ -78,20 +56,21 @@ pub(super) struct Group {
 
 impl Group {
     pub fn new(events: &mpsc::Sender<Event>, drain_timeout: Duration, classic: bool) -> Self {
-        Self {
+        let group = Self {
             holdings: Mutex::default(),
             changes: AtomicU64::new(0),
             changed: Condvar::new(),
             committing: Mutex::default(),
-            standing: Standing { joining: classic.then(Instant::now), ..Standing::default() }
-                .into(),
+            standing: Mutex::default(),
             classic,
             stopped: AtomicBool::new(false),
-            patience: drain_timeout + 2 * TIMEOUT,
+            patience: revoke_patience(drain_timeout),
             events: events.downgrade(),
             queue: OnceLock::new(),
             reporter: Reporter::default(),
-        }
+        };
+        group.enter(Round::Joining(Instant::now()));
+        group
     }
 
     /// Has every partition that is assigned from now on deliver to `queue`.
@@ -110,26 +89,29 @@ impl Group {
         self.standing.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn is_spent(&self) -> bool {
-        let Standing { joining, spent_at, .. } = *self.standing();
-        // No other host's revoke takes this long, and librdkafka would wait in silence.
-        let shut_out = joining.map(|since| since + self.patience + CALM);
-        spent_at.into_iter().chain(shut_out).any(|at| at <= Instant::now())
+    /// Gives the round that ends.
+    pub fn enter(&self, round: Round) -> Round {
+        let round = if self.classic { round } else { Round::Quiet };
+        std::mem::replace(&mut self.standing().round, round)
+    }
+
+    /// No other host's revoke takes this long, and librdkafka would wait in silence.
+    pub fn warn_if_shut_out(&self) {
+        if self.standing().is_shut_out(self.patience) {
+            tracing::warn!("the group has not let this host in: see the coordinator's log");
+        }
     }
 
     /// Ends every lease, and the member, as the group has gone on without it. During a revoke
     /// librdkafka does not report that, and its idea of the assignment is not to be trusted again.
-    pub fn drop_out(&self) {
-        self.standing().spent_at = Some(Instant::now());
+    pub fn drop_out(&self, rejoin_in: Duration) {
+        self.standing().spend_in(rejoin_in);
         self.tell(Event::Settled(false));
         self.holdings().iter().for_each(|holding| self.lose(holding.lease));
     }
 
     /// Hands over whatever a spent member still holds.
     pub fn retire(&self, member: &Member) {
-        if self.standing().joining.is_some_and(|since| since.elapsed() > self.patience) {
-            tracing::warn!("the group has not let this host in: see the coordinator's log");
-        }
         tracing::info!("joining the group afresh, to be sure of this host's share");
         self.tell(Event::Settled(false));
         self.revoke(member, |_| true);
@@ -229,7 +211,7 @@ impl Group {
             self.tell(Event::Settled(false));
         }
         if !lost {
-            self.standing().revoking = self.classic.then(|| Identity::of(member));
+            self.enter(Round::Revoking(Identity::of(member)));
             leaving().for_each(|lease| self.tell(Event::Revoking { lease }));
             drop(self.changed.wait_timeout_while(self.lock(), self.patience, |holdings| {
                 !self.is_stopped() && holdings.iter().any(|holding| revoked(&holding.partition))
@@ -237,9 +219,8 @@ impl Group {
         }
         leaving().for_each(|lease| self.lose(lease));
         drop(self.committing.lock());
-        let standing = &mut *self.standing();
-        standing.revoked = standing.revoking.take().filter(|_| !eager);
-        standing.joining = (self.classic && (lost || eager)).then(Instant::now);
+        let began = self.standing().revoking().filter(|_| !eager);
+        self.enter(began.map_or_else(|| Round::Joining(Instant::now()), Round::Revoked));
     }
 }
 
@@ -254,8 +235,7 @@ impl ClientContext for Group {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
         // The newer protocol sends an assignment once, and a heartbeat that times out may hold one.
         if facility == "REQTMOUT" && !self.classic {
-            let (now, Standing { spent_at, .. }) = (Instant::now(), &mut *self.standing());
-            *spent_at = spent_at.filter(|at| *at <= now).or(Some(now + CALM));
+            self.standing().spend_in(CALM);
         }
         self.reporter.log(level, facility, text);
     }
@@ -282,15 +262,12 @@ impl ConsumerContext for Group {
 
     fn post_rebalance(&self, member: &Member, rebalance: &Rebalance<'_>) {
         let Rebalance::Assign(list) = rebalance else { return };
-        let revoked = {
-            let standing = &mut *self.standing();
-            (standing.joining, standing.assigned_at) = (None, self.classic.then(Instant::now));
-            standing.revoked.take()
-        };
-        if revoked.is_some_and(|then| then != Identity::of(member)) {
-            self.drop_out();
+        if let Round::Revoked(then) = self.enter(Round::Assigned(Instant::now()))
+            && then != Identity::of(member)
+        {
+            self.drop_out(Duration::ZERO);
         }
-        if !self.is_stopped() && !self.is_spent() {
+        if !self.is_stopped() && !self.standing().is_spent() {
             self.assign(member, list);
         }
     }

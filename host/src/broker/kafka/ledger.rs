@@ -97,7 +97,7 @@ pub(super) async fn read(
         let mut config = kafka.clients.reader();
         config.set("fetch.wait.max.ms", "5");
         let reader = Reader::new(&config, topic)?;
-        let admin = kafka.admin.clone();
+        let admin = Arc::clone(&kafka.admin);
         let indexes = wanted.keys().copied().collect();
         let (batches_in, mut batches) = mpsc::channel(4);
         // Closing a consumer takes a moment, which the operator need not wait for.

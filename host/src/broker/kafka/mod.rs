@@ -5,6 +5,7 @@ mod admin;
 mod backlog;
 mod browse;
 mod client;
+mod events;
 mod feed;
 mod fetched;
 mod group;
@@ -18,6 +19,7 @@ mod position;
 mod publish;
 mod restore;
 mod session;
+mod standing;
 mod start;
 mod topics;
 mod transaction;
@@ -43,7 +45,7 @@ use crate::model::{Message, Partition};
 pub struct Kafka {
     config: Arc<Config>,
     clients: Arc<Clients>,
-    admin: Admin,
+    admin: Arc<Admin>,
     publisher: Publisher,
 }
 

@@ -19,7 +19,7 @@ use super::client::{TIMEOUT, is_damage, is_denied};
 use super::feed::{Feed, Turns};
 use super::fetched::{Fetched, Queue};
 use super::group::{Group, Holding, Member};
-use super::ledger;
+use super::{events, ledger};
 use crate::broker::{Event, Intake};
 use crate::ledger::Lease;
 use crate::model::{Message, Packer, Partition};
@@ -72,7 +72,7 @@ impl Poller {
         self.member.subscribe(&topics)?;
         while !self.member.context().is_stopped() {
             self.serve_events()?;
-            if self.member.context().is_spent() {
+            if self.member.context().standing().is_spent() {
                 self.member.context().retire(&self.member);
                 break;
             }
@@ -86,19 +86,29 @@ impl Poller {
     }
 
     fn serve_events(&self) -> Result<()> {
-        let mut wait = if self.feeds.is_empty() { POLL } else { Duration::ZERO };
+        let wait = if self.feeds.is_empty() { POLL } else { Duration::ZERO };
         // The context logs each error, and librdkafka tries again.
-        while let Some(polled) = self.member.poll(std::mem::take(&mut wait)) {
+        events::serve(&self.member, wait, |polled| {
             let error = polled.err().context("a record came by another queue, so maybe early")?;
-            // This host's last member keeps a static id until it has left, or timed out.
-            if let Some((Code::UnreleasedInstanceId, _)) = self.member.client().fatal_error() {
-                tracing::warn!("waiting for another member to release group.instance.id");
-                self.member.context().standing().spent_at = Some(Instant::now() + TAKEN);
-            } else if ledger::is_fatal(&error) {
-                return Err(error).context("cannot go on reading the source");
+            let (group, fatal) = (self.member.context(), self.member.client().fatal_error());
+            match fatal.map(|(code, _)| code).or(error.rdkafka_error_code()) {
+                // This host's last member keeps a static id until it has left, or timed out.
+                Some(Code::UnreleasedInstanceId) => {
+                    tracing::warn!("waiting for another member to release group.instance.id");
+                    group.drop_out(TAKEN);
+                }
+                // It was deleted, or its coordinator is answering before it has loaded it. To join
+                // at once could be to find no offsets.
+                Some(Code::GroupIdNotFound) => group.drop_out(TIMEOUT),
+                // librdkafka has left the group, maybe in the middle of a revoke.
+                Some(Code::PollExceeded) => group.drop_out(Duration::ZERO),
+                _ if ledger::is_fatal(&error) => {
+                    return Err(error).context("cannot go on reading the source");
+                }
+                _ => {}
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     fn fill(&mut self, queue: &Queue<Group>) -> Result<()> {

@@ -40,7 +40,7 @@ pub(super) struct Restorer {
     source: String,
     reader: Reader,
     clients: Arc<Clients>,
-    admin: Admin,
+    admin: Arc<Admin>,
     group: Arc<Group>,
 }
 
@@ -75,7 +75,7 @@ struct Followed {
 impl Restorer {
     pub fn new(kafka: &Kafka, source: &str, group: Arc<Group>) -> Result<Self> {
         let reader = Reader::new(&kafka.clients.ledger_reader(), kafka.config.ledger_name(source))?;
-        let (clients, admin) = (Arc::clone(&kafka.clients), kafka.admin.clone());
+        let (clients, admin) = (Arc::clone(&kafka.clients), Arc::clone(&kafka.admin));
         Ok(Self { source: source.to_owned(), reader, clients, admin, group })
     }
 
@@ -93,7 +93,6 @@ impl Restorer {
                 ensure!(!is_denied(code_of(&error)), error.context("cannot restore the ledger"));
                 let (ledger, error) = (&self.reader.topic, format!("{error:#}"));
                 warn!(ledger, error, "waiting to restore");
-                self.admin.serve_errors();
                 next_try = Instant::now() + PATIENCE / 4;
             }
             let can_begin = !work.waiting.is_empty() && Instant::now() >= next_try;

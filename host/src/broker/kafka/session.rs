@@ -3,16 +3,17 @@
 
 use std::pin::pin;
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use rdkafka::consumer::Consumer;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::client::create;
-use super::group::{CALM, Group, Member};
+use super::group::{Group, Member};
 use super::poller::Poller;
 use super::restore::Restorer;
+use super::standing::CALM;
 use super::writer::Writer;
 use super::{Kafka, start};
 use crate::broker::{Broker, Event, Link, Request};
@@ -72,6 +73,7 @@ async fn serve(
         tokio::select! {
             never = &mut growth => return never,
             _ = watch.tick() => {
+                stopper.0.warn_if_shut_out();
                 let since = stopper.0.standing().unanswered;
                 if since.is_some_and(|since| since.elapsed() > SILENCE) {
                     drop(events.send(Event::Silent).await);
@@ -90,15 +92,15 @@ async fn serve(
 /// A classic member that hears of a new partition joins again, whatever it was doing. That can leave
 /// librdkafka deaf to rebalances, which stalls the whole group, and not every such case can be seen.
 async fn watch_growth(kafka: &Kafka, group: &Group, partitions: &mut usize) -> Result<()> {
+    let mut due = false;
     loop {
         tokio::time::sleep(CALM / 5).await;
-        if group.standing().assigned_at.take_if(|at| at.elapsed() > CALM).is_none() {
-            continue;
-        }
-        match kafka.partitions().await.map(|all| all.len()) {
-            Ok(count) if count == *partitions => {}
-            Ok(count) => (*partitions, group.standing().spent_at) = (count, Some(Instant::now())),
-            Err(_) => _ = group.standing().assigned_at.get_or_insert_with(Instant::now),
+        due |= group.standing().has_calmed();
+        if due && let Ok(all) = kafka.partitions().await {
+            due = false;
+            if std::mem::replace(partitions, all.len()) != all.len() {
+                group.standing().spend_in(Duration::ZERO);
+            }
         }
     }
 }

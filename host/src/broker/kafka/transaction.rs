@@ -48,11 +48,6 @@ impl Transactor {
         Ok(Self { producer: Arc::new(producer), spent: Arc::default() })
     }
 
-    pub fn serve_events(&self) {
-        // With no wait, it would serve only one.
-        self.producer.poll(Duration::from_millis(1));
-    }
-
     pub fn is_usable(&self) -> bool {
         !self.spent.load(Relaxed)
     }
@@ -86,7 +81,7 @@ impl Transactor {
             })?;
             unsent += value.as_ref().map_or(0, |value| value.len());
             if unsent > UNSENT {
-                self.await_deliveries();
+                self.serve_events();
                 unsent = 0;
             }
         }
@@ -99,7 +94,7 @@ impl Transactor {
         offsets: TopicPartitionList,
         generation: &Arc<ConsumerGroupMetadata>,
     ) -> Result<()> {
-        self.await_deliveries();
+        self.serve_events();
         // librdkafka waits for this call without a limit, and after a cut connection it can far
         // outlast its timeout. So it gets a thread that can be left behind. That thread never
         // commits, and the next producer fences it.
@@ -115,12 +110,12 @@ impl Transactor {
     pub fn abort(&self) -> Result<()> {
         // An abort waits for delivery reports, but does not serve them.
         self.producer.purge(PurgeConfig::default().queue());
-        self.await_deliveries();
+        self.serve_events();
         Ok(self.producer.abort_transaction(TIMEOUT)?)
     }
 
-    /// The crate's own flush would wait in steps of 100 ms.
-    fn await_deliveries(&self) {
+    /// Also waits for every delivery. The crate's own flush would do that in steps of 100 ms.
+    pub fn serve_events(&self) {
         let started = Instant::now();
         while self.producer.in_flight_count() > 0 && started.elapsed() < TIMEOUT {
             self.producer.poll(Duration::from_millis(1));

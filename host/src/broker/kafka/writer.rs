@@ -37,7 +37,7 @@ const IDLE: Duration = Duration::from_secs(5);
 pub(super) struct Writer {
     config: Arc<Config>,
     clients: Arc<Clients>,
-    admin: Admin,
+    admin: Arc<Admin>,
     member: Arc<Member>,
     /// The same for every producer of this member, so that a new one ends its predecessor's work.
     transactional_id: String,
@@ -60,7 +60,7 @@ impl Writer {
         Self {
             config: Arc::clone(&kafka.config),
             clients: Arc::clone(&kafka.clients),
-            admin: kafka.admin.clone(),
+            admin: Arc::clone(&kafka.admin),
             member,
             transactional_id: format!("{prefix}{:016x}", fastrand::u64(..)),
             producer: None,
@@ -127,7 +127,7 @@ impl Writer {
         let committing = group.committing.lock().unwrap_or_else(PoisonError::into_inner);
         // The generation is taken first: whatever is still owned after that was owned in it.
         let generation = self.member.group_metadata().context("the consumer has no group")?;
-        let revoking = group.standing().revoking.clone();
+        let revoking = group.standing().revoking();
         batch.retain(|pending| group.find(pending.checkpoint.lease).is_some());
         // Until the poll thread hears of the loss, the generation may be one that Kafka never fences.
         let lost = self.member.assignment_lost();
@@ -160,8 +160,8 @@ impl Writer {
             _ => replaced,
         };
         // The poll thread deals with a loss, unless it is waiting to hand a spent member's share over.
-        if (outlived && !lost) || (lost && group.is_spent()) {
-            group.drop_out();
+        if (outlived && !lost) || (lost && group.standing().is_spent()) {
+            group.drop_out(Duration::ZERO);
         }
         let error = format!("{:#}", denial(error)?);
         // A failure or two come with any rebalance.
@@ -238,8 +238,7 @@ impl Writer {
             ledgers.entry(ledger).or_default().push(holding.partition.index);
         }
         for (ledger, indexes) in ledgers {
-            let settled = self.admin.settle(&ledger, &indexes, SETTLE);
-            if !settled.inspect_err(|_| self.admin.serve_errors())? {
+            if !self.admin.settle(&ledger, &indexes, SETTLE)? {
                 return Ok(Some((ledger, indexes)));
             }
         }
