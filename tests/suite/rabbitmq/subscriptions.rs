@@ -5,7 +5,7 @@ use futures_util::StreamExt;
 use super::rig;
 use crate::support::load::{Progress, judge, traffic};
 use crate::support::rabbitmq::{Rabbit, keyed, table, text};
-use crate::support::{Reply, Rig, Site, block_on, wait_for, wait_until};
+use crate::support::{Reply, Rig, Site, block_on, msgs, wait_for, wait_until};
 
 const ORIGINAL: &str = "retake-undecodable-bytes";
 
@@ -57,7 +57,26 @@ fn a_clean_stop_keeps_the_order_of_more_returned_messages_than_the_prefetch() {
     assert_eq!(judge(&rig, &produced, &[]).duplicates, 0);
 }
 
-/// RabbitMQ cancels the subscription and leaves its channel open, as 4.3 does at a consumer timeout.
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn a_cancellation_that_leaves_messages_unacknowledged_resumes_in_order() {
+    let rig = rig();
+    rig.service.answer(|_| Reply::held(200));
+    rig.produce("A1 A2");
+    let mut host = rig.start();
+    wait_until(|| rig.site.relay.counts().0 == 2 && rig.service.inspect(<[_]>::len) == 1);
+    rig.site.relay.cancel_next();
+    rig.produce("A3 B1 A4");
+    host.wait_for_log("RabbitMQ cancelled the subscription");
+    rig.service.heal();
+    rig.service.release();
+    let all = msgs("A1 A2 A3 B1 A4");
+    Progress::default().reach(&rig, all.len());
+    rig.settle("");
+    host.stop();
+    judge(&rig, &all, &[]);
+}
+
 #[test]
 #[ignore = "needs RabbitMQ"]
 fn a_subscription_that_the_broker_cancels_is_made_again() {

@@ -29,6 +29,9 @@ struct State {
     /// A header's name, and the type to give it on its way there.
     retype: Option<(&'static str, u8)>,
     tamper: Option<Tamper>,
+    cancel_next: bool,
+    /// Channels that have been told of a cancellation, and get no more deliveries.
+    cancelled: BTreeSet<(usize, u16)>,
 }
 
 type Tamper = Box<dyn FnMut(&mut [u8]) + Send>;
@@ -66,6 +69,12 @@ impl Relay {
                 sockets.iter().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
             }
         }
+    }
+
+    /// In place of a source's next delivery, does what RabbitMQ 4.3 does at a consumer timeout: it
+    /// cancels the subscription, and leaves the channel open with all that it holds.
+    pub fn cancel_next(&self) {
+        self.state.lock().unwrap().cancel_next = true;
     }
 
     /// Lets a client send what lapin cannot.
@@ -138,9 +147,10 @@ fn pump(
         }
         from.read_exact(&mut payload)?;
         if let Some(state) = state.upgrade() {
-            let mut state = state.lock().unwrap();
+            let (mut state, channel) =
+                (state.lock().unwrap(), (id, u16::from_be_bytes([high, low])));
             match (kind, state.swap) {
-                (1, _) => state.note((id, u16::from_be_bytes([high, low])), upward, &payload),
+                (1, _) => state.note(channel, upward, &payload),
                 (2, Some((old, new))) if upward => {
                     payload.iter_mut().filter(|byte| **byte == old).for_each(|byte| *byte = new);
                 }
@@ -151,7 +161,18 @@ fn pump(
             {
                 payload[at + name.len()] = new;
             }
-            let is_source = state.held.contains_key(&(id, u16::from_be_bytes([high, low])));
+            let is_source = state.held.contains_key(&channel);
+            if is_source && !upward && (kind != 1 || payload.starts_with(&[0, 60, 0, 60])) {
+                if kind == 1 && std::mem::take(&mut state.cancel_next) {
+                    state.cancelled.insert(channel);
+                    // basic.cancel, with the delivery's consumer tag and no-wait
+                    let tag = &payload[4..=4 + usize::from(payload[4])];
+                    payload = [&[0, 60, 0, 30], tag, &[1, 0xce]].concat();
+                    head[3..].copy_from_slice(&(payload.len() as u32 - 1).to_be_bytes());
+                } else if state.cancelled.contains(&channel) {
+                    continue;
+                }
+            }
             if let Some(tamper) = state.tamper.as_mut().filter(|_| is_source && !upward) {
                 tamper(&mut payload);
             }
@@ -173,6 +194,7 @@ impl State {
             // basic.consume; the names of ledgers and routes have dots
             (60, 20, _) if queue().starts_with(&self.prefix) && !queue().contains('.') => {
                 self.held.insert(channel, BTreeSet::new());
+                self.cancelled.remove(&channel);
             }
             // basic.deliver
             (60, 60, Some(held)) => _ = held.insert(tag_at(5 + name_at(4).len())),
