@@ -27,6 +27,14 @@ tests:
     input_series:
       - series: 'retake_partitions{consumer="billing",source="orders",state="active"}'
         values: 3x4 0x30
+      - series: 'retake_source_partitions{consumer="billing",source="orders"}'
+        values: 3x4 0x30
+      - series: 'retake_partitions{consumer="billing",source="refunds",state="active"}'
+        values: 3x4 2x30
+      - series: 'retake_source_partitions{consumer="billing",source="refunds"}'
+        values: 3x35
+      - series: 'retake_source_partitions{consumer="healthy",source="orders"}'
+        values: 3x35
       - series: 'retake_partitions{consumer="healthy",source="orders",state="active",instance="a"}'
         values: 0x30
       - series: 'retake_partitions{consumer="healthy",source="orders",state="active",instance="b"}'
@@ -38,7 +46,11 @@ tests:
         exp_alerts:
           - exp_labels: { consumer: billing, source: orders, severity: critical }
             exp_annotations:
-              summary: "No host of billing owns any part of orders"
+              summary: "Some of orders is owned by no host of billing"
+              runbook: docs/runbook.md#retakesourceunowned
+          - exp_labels: { consumer: billing, source: refunds, severity: critical }
+            exp_annotations:
+              summary: "Some of refunds is owned by no host of billing"
               runbook: docs/runbook.md#retakesourceunowned
 
   - name: RetakePartitionBroken

@@ -14,11 +14,13 @@ groups:
           runbook: docs/runbook.md#retakedown
 
       - alert: RetakeSourceUnowned
-        expr: sum by (consumer, source) (retake_partitions) == 0
+        expr: |
+          sum by (consumer, source) (retake_partitions)
+            < clamp_min(max by (consumer, source) (retake_source_partitions), 1)
         for: 5m
         labels: { severity: critical }
         annotations:
-          summary: "No host of {{ $labels.consumer }} owns any part of {{ $labels.source }}"
+          summary: "Some of {{ $labels.source }} is owned by no host of {{ $labels.consumer }}"
           runbook: docs/runbook.md#retakesourceunowned
 
       - alert: RetakePartitionBroken

@@ -153,6 +153,8 @@ pub struct SourceStats {
 #[derive(Debug, Clone, Default)]
 pub struct PartitionStats {
     pub partition: Arc<Partition>,
+    /// How many its source had when it was assigned.
+    pub siblings: u32,
     pub restored: bool,
     /// Entries in the ledger.
     pub stored: usize,

@@ -72,6 +72,7 @@ fn metrics_follow_a_parked_key_to_its_redrive(kind: Kind) {
         ("policy_info", r#"role="live",policy="standard""#, 1),
         ("unconfirmed_copies", "", 0),
         ("lag_messages", "", 0),
+        ("source_partitions", "", 1),
     ]);
     assert_eq!(admin.sum("ledger_fullness_ratio", ""), Some(0.2));
     for age in ["oldest_dead_letter_age_seconds", "oldest_entry_age_seconds"] {

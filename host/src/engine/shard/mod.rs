@@ -210,6 +210,7 @@ impl Shard {
     pub fn stats(&self) -> PartitionStats {
         PartitionStats {
             partition: Arc::clone(&self.partition),
+            siblings: self.siblings,
             restored: self.restoring.is_none(),
             stored: self.slots.stored,
             waiting: self.timers.len(),

@@ -87,12 +87,18 @@ impl State {
 
     fn intake(&self, out: &mut Out<'_>) -> Result {
         let partitions = self.by_source_and("state", |name, _| {
-            let owned = self.stats.partitions.iter().filter(|each| each.partition.source == name);
-            let states: Vec<_> = owned.map(partition_state).collect();
+            let states: Vec<_> = self.owned(name).map(partition_state).collect();
             PARTITION_STATES
                 .map(|state| (state, states.iter().filter(|&&other| other == state).count() as f64))
         });
         out.gauge("partitions", "Partitions or queues that this host owns.", partitions)?;
+        out.gauge(
+            "source_partitions",
+            "Partitions that the source has, or 0 if this host owns none of them.",
+            self.by_source(|name, _| {
+                self.owned(name).map(|it| it.siblings).max().unwrap_or(0).into()
+            }),
+        )?;
         out.counter(
             "partitions_lost",
             "Partitions taken from this host without a handover.",
@@ -205,6 +211,10 @@ impl State {
 
     fn engine(&self, source: &str) -> Option<&SourceStats> {
         self.stats.sources.iter().find(|stats| stats.source == source)
+    }
+
+    fn owned(&self, source: &str) -> impl Iterator<Item = &PartitionStats> {
+        self.stats.partitions.iter().filter(move |each| each.partition.source == source)
     }
 
     fn by_source<T>(
