@@ -19,11 +19,16 @@ fn fill(rig: &Rig<Rabbit>) -> Vec<Msg> {
     produced
 }
 
+/// In MiB, while the process lives.
+fn peak(host: &Host) -> Option<usize> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", host.pid())).ok()?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
+    Some(peak.trim().parse::<usize>().unwrap() >> 10)
+}
+
 #[track_caller]
 fn assert_small(host: &Host) {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", host.pid())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    let peak = peak.unwrap().trim().parse::<usize>().unwrap() >> 10;
+    let peak = peak(host).unwrap();
     eprintln!("{} peaked at {peak} MiB", host.name);
     assert!(peak < COUNT);
 }
@@ -64,4 +69,22 @@ fn large_messages_that_come_again_move_to_the_ledger_and_back_in_little_memory()
     Progress::default().reach(&rig, COUNT);
     assert_small(&host);
     host.stop();
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn an_export_reads_large_messages_no_faster_than_it_writes_them() {
+    let (other, rig) = (rig(), rig());
+    fill(&other);
+    let from = format!("dlq export --bodies --from {}", other.site.queues[0]);
+    // The second read has to ask for the delivery limit, behind deliveries that it has not read.
+    for _ in 0..2 {
+        let (mut export, mut most) = (rig.spawn(rig.command(&from)), 0);
+        wait_until(|| {
+            most = peak(&export).unwrap_or(most);
+            !export.is_running()
+        });
+        assert_eq!(export.exit().ok().lines().count(), COUNT);
+        assert!(most < COUNT / 2, "{most} MiB");
+    }
 }

@@ -1,7 +1,7 @@
 //! Reads a ledger topic, for a restore or for an operator.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -159,12 +159,11 @@ pub(super) fn to_the_end<T>(
     let ends = bounds(&reader.consumer, &reader.topic, &unread, Offset::End)?;
     let ends: foldhash::HashMap<_, _> = unread.iter().copied().zip(ends).collect();
     reader.follow(starts)?;
-    let (mut batch, mut bytes, mut idle) = (Vec::new(), 0, Duration::ZERO);
+    let (mut batch, mut bytes, mut idle) = (Vec::new(), 0, None);
     while !unread.is_empty() {
-        let wait = Duration::from_millis(100);
-        match reader.next(wait)? {
+        match reader.next(Duration::from_millis(100))? {
             Some(Item::Record(index, message)) if (message.offset() as u64) < ends[&index] => {
-                (bytes, idle) = (bytes + message.payload_len(), Duration::ZERO);
+                (bytes, idle) = (bytes + message.payload_len(), None);
                 batch.extend(convert(index, &message)?);
             }
             Some(Item::End(index) | Item::Record(index, _)) => {
@@ -173,7 +172,7 @@ pub(super) fn to_the_end<T>(
                 }
             }
             None => {
-                idle += wait;
+                let idle = idle.get_or_insert_with(Instant::now).elapsed();
                 ensure!(idle < SILENCE, "Kafka has stopped sending {}", reader.topic);
             }
         }

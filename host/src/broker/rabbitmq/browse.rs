@@ -49,6 +49,7 @@ async fn read(
     let (total, mut offset) = (u64::from(found.message_count()), 0);
     // Asked for only when it matters, as asking can leave an error in the broker's log.
     let mut limit = None;
+    line.budget.enforce();
     while offset < total {
         // One consumer holds at most 65,535.
         let share = u16::try_from(total - offset).unwrap_or(u16::MAX);
@@ -58,9 +59,9 @@ async fn read(
                 batch = next(&channel, &mut consumer, &mut arrivals, queue).await?.into_iter();
             }
             let Some(Arrival { message, worn, .. }) = batch.next() else { return Ok(()) };
+            line.budget.release(message.size());
             if worn > 0 && limit.is_none() {
-                let ask = async { anyhow::Ok(delivery_limit(site, line, queue).await) };
-                limit = Some(patiently(ask).await?.unwrap_or(site.rabbit.assumed_delivery_limit));
+                limit = Some(ask_for_limit(site, queue).await?);
             }
             if let Some(limit) = limit {
                 ensure!(
@@ -77,6 +78,14 @@ async fn read(
         }
     }
     Ok(())
+}
+
+/// On a connection of its own, or the answer would wait behind the deliveries.
+async fn ask_for_limit(site: &Site, queue: &str) -> Result<u64> {
+    let mut line = site.dialer.dial(&format!("asking about {queue}")).await?;
+    let limit = patiently(async { anyhow::Ok(delivery_limit(site, &line, queue).await) }).await;
+    line.close().await;
+    Ok(limit?.unwrap_or(site.rabbit.assumed_delivery_limit))
 }
 
 /// Empty if others have taken the rest.
