@@ -1,10 +1,11 @@
 //! More to read than one fetch can hold.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use super::rig;
 use crate::support::load::{judge, traffic};
-use crate::support::{Call, Msg, Site, wait_until};
+use crate::support::{Call, Msg, PATIENCE, Site, wait_until};
 
 const PARTITIONS: usize = 10;
 const EACH: usize = 5_000;
@@ -17,6 +18,10 @@ fn calls_by_partition(calls: &[Call]) -> BTreeMap<String, usize> {
     counts
 }
 
+fn padded(messages: &[Msg]) -> Vec<Msg> {
+    messages.iter().map(|it| it.clone().with_header("padding", "x".repeat(1_000))).collect()
+}
+
 #[test]
 #[ignore = "needs Kafka"]
 fn every_partition_gets_a_turn_before_any_backlog_is_finished() {
@@ -24,8 +29,7 @@ fn every_partition_gets_a_turn_before_any_backlog_is_finished() {
     rig.configure("handler.rate = '1000/s'");
     // Each fetch now fills the queue, as one of small messages does by default.
     rig.configure("source.properties.'queued.min.messages' = '2000'");
-    let padded = |message: &Msg| message.clone().with_header("padding", "x".repeat(1_000));
-    rig.site.produce(&produced.iter().map(padded).collect::<Vec<_>>());
+    rig.site.produce(&padded(&produced));
     let host = rig.start();
     wait_until(|| {
         let counts = rig.service.inspect(calls_by_partition);
@@ -36,4 +40,24 @@ fn every_partition_gets_a_turn_before_any_backlog_is_finished() {
     rig.configure("handler.rate = '1000000/s'");
     rig.drain();
     assert_eq!(judge(&rig, &produced, &[]).duplicates, 0);
+}
+
+/// The partition that has waited longest gets a turn, catches up, and never falls silent.
+#[test]
+#[ignore = "needs Kafka"]
+fn a_steady_trickle_keeps_no_backlog_waiting() {
+    let (rig, mut backlog) = (rig(6), traffic("k", 36_000, 600));
+    backlog.retain(|message| message.stream(6) != 5);
+    rig.configure("handler.rate = '2000/s'");
+    rig.configure("source.properties.'queued.min.messages' = '2000'");
+    rig.site.produce(&padded(&backlog));
+    let host = rig.start();
+    let is_old = |call: &&Call| call.body != "new";
+    let began = Instant::now();
+    while rig.service.inspect(|calls| calls.iter().filter(is_old).count()) < backlog.len() {
+        assert!(began.elapsed() < PATIENCE, "{:?}", rig.service.inspect(calls_by_partition));
+        rig.site.produce(&[Msg::new("F", "new")]);
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    host.stop();
 }

@@ -150,12 +150,16 @@ fn a_host_whose_handover_outlasts_the_poll_interval_comes_back(rig: &Rig<Kafka>)
 
 #[test]
 #[ignore = "needs Kafka"]
-fn a_long_session_timeout_needs_no_other_setting() {
+fn the_poll_interval_follows_a_long_session_timeout_and_check_refuses_a_shorter_one() {
     let rig = rig(1);
     rig.configure("source.properties.'session.timeout.ms' = '400000'");
     rig.produce("A1");
     rig.drain();
     assert_eq!(rig.service.story("A"), "A1");
+    rig.retake("check").ok();
+    rig.configure("source.properties.'max.poll.interval.ms' = '5000'");
+    let refusal = rig.retake("check");
+    assert!(refusal.code == Some(1) && format!("{refusal:?}").contains("max.poll"), "{refusal:?}");
 }
 
 #[test]
@@ -272,7 +276,7 @@ fn a_host_that_is_told_that_its_group_does_not_exist_joins_afresh() {
         matches!(deleted.as_deref(), Ok([Ok(_)]))
     });
     host.signal("CONT");
-    host.wait_for_log("The group id does not exist");
+    host.wait_for_log("the group is gone: waiting");
     host.wait_for_logs("took over", 2);
     rig.produce("A1");
     rig.service.wait_for("A", "A1");

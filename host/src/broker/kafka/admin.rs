@@ -226,17 +226,19 @@ mod tests {
         let config = Config::parse(&text, ".").unwrap();
         let BrokerConfig::Kafka(kafka) = &config.source.broker else { unreachable!() };
         let admin = Admin::new(&Clients::new("a", kafka)).unwrap();
-        let queues = || {
-            let consumers = [&*admin.probe, &admin.stable].map(|it| events::queued(it.client()));
-            [consumers[0], consumers[1], events::queued(admin.client.inner())]
-        };
-        let (began, mut before, mut shrank) = (Instant::now(), queues(), [false; 3]);
-        while shrank != [true; 3] {
-            assert!(began.elapsed() < Duration::from_mins(2), "{shrank:?} {before:?}");
-            std::thread::sleep(Duration::from_millis(10));
-            let now = queues();
-            (0..3).for_each(|at| shrank[at] |= now[at] < before[at]);
-            before = now;
+        for client in [admin.probe.client(), admin.stable.client(), admin.client.inner()] {
+            let began = Instant::now();
+            let in_time = || began.elapsed() < Duration::from_mins(2);
+            // A request keeps it trying to connect. Left alone, it adds three events a second.
+            while events::queued(client) < 20 {
+                assert!(
+                    client.fetch_metadata(None, Duration::from_millis(50)).is_err() && in_time()
+                );
+            }
+            while events::queued(client) > 6 {
+                assert!(in_time(), "nothing serves its events");
+                std::thread::sleep(Duration::from_millis(10));
+            }
         }
     }
 }

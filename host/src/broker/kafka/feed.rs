@@ -37,6 +37,14 @@ impl Feed {
     }
 }
 
+/// How much a poll brought.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Flow {
+    Dry,
+    Partial,
+    Full,
+}
+
 pub(super) struct Turns {
     number: u64,
     began: Instant,
@@ -51,25 +59,22 @@ impl Turns {
         feed.served = self.number;
     }
 
-    /// Call it while records are queueing up. At the end of a turn, it gives the next one to the
-    /// partitions that have records and have gone without for longest.
-    pub fn review(&mut self, feeds: &mut [Feed], end_of: impl Fn(&Partition) -> u64) {
-        if self.began.elapsed() < TURN {
-            return;
+    /// Call it after each poll. While records are queueing up, each turn goes to the partitions that
+    /// have some and have gone without for longest. It ends early if they have no more to give.
+    pub fn review(&mut self, feeds: &mut [Feed], flow: Flow, end_of: impl Fn(&Partition) -> u64) {
+        let is_behind = |feed: &Feed| feed.position.next() < end_of(&feed.holding.partition);
+        let resting = feeds.iter().any(|feed| feed.resting);
+        let caught_up = || !feeds.iter().any(|feed| !feed.paused && is_behind(feed));
+        if flow == Flow::Dry || (resting && caught_up()) {
+            feeds.iter_mut().for_each(|feed| feed.resting = false);
+            self.began = Instant::now();
+        } else if (resting || flow == Flow::Full) && self.began.elapsed() >= TURN {
+            let waiting = feeds.iter().filter(|feed| !feed.is_closed() && is_behind(feed));
+            let longest = waiting.map(|feed| feed.served).min();
+            for feed in feeds {
+                feed.resting = longest.is_some_and(|longest| feed.served > longest);
+            }
+            (self.number, self.began) = (self.number + 1, Instant::now());
         }
-        let waits = |feed: &&Feed| {
-            !feed.is_closed() && feed.position.next() < end_of(&feed.holding.partition)
-        };
-        let longest = feeds.iter().filter(waits).map(|feed| feed.served).min();
-        for feed in feeds {
-            feed.resting = longest.is_some_and(|longest| feed.served > longest);
-        }
-        (self.number, self.began) = (self.number + 1, Instant::now());
-    }
-
-    /// Those whose turn it is have nothing more to give.
-    pub fn end_rests(&mut self, feeds: &mut [Feed]) {
-        feeds.iter_mut().for_each(|feed| feed.resting = false);
-        self.began = Instant::now();
     }
 }

@@ -104,8 +104,8 @@ impl Group {
 
     /// Ends every lease, and the member, as the group has gone on without it. During a revoke
     /// librdkafka does not report that, and its idea of the assignment is not to be trusted again.
-    pub fn drop_out(&self, rejoin_in: Duration) {
-        self.standing().spend_in(rejoin_in);
+    pub fn drop_out(&self) {
+        self.standing().spend_in(Duration::ZERO);
         self.tell(Event::Settled(false));
         self.holdings().iter().for_each(|holding| self.lose(holding.lease));
     }
@@ -153,6 +153,10 @@ impl Group {
 
     pub fn stop(&self) {
         self.change(|_| self.stopped.store(true, Ordering::Relaxed));
+    }
+
+    pub fn await_stop(&self, limit: Duration) {
+        drop(self.changed.wait_timeout_while(self.lock(), limit, |_| !self.is_stopped()));
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -265,7 +269,7 @@ impl ConsumerContext for Group {
         if let Round::Revoked(then) = self.enter(Round::Assigned(Instant::now()))
             && then != Identity::of(member)
         {
-            self.drop_out(Duration::ZERO);
+            self.drop_out();
         }
         if !self.is_stopped() && !self.standing().is_spent() {
             self.assign(member, list);

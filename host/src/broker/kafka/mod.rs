@@ -32,9 +32,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use rdkafka::consumer::BaseConsumer;
 
 use self::admin::Admin;
 pub use self::client::Clients;
+use self::client::Reporter;
 pub use self::fetched::Queue;
 use self::publish::Publisher;
 use super::{Broker, Finding, Letter, Link, Pace};
@@ -73,7 +75,17 @@ impl Broker for Kafka {
     }
 
     fn prepare(&self, create: bool) -> BoxFuture<'_, Result<Vec<Finding>>> {
-        topics::prepare(&self.admin, &self.config, create).boxed()
+        Box::pin(async move {
+            if !create {
+                // Some properties reach only a member. It joins nothing unless it subscribes.
+                let member = self.clients.member(self.config.handler.drain_timeout);
+                blocking(move || {
+                    client::create::<BaseConsumer<_>, _>(&member, Reporter::default()).map(drop)
+                })
+                .await?;
+            }
+            topics::prepare(&self.admin, &self.config, create).await
+        })
     }
 
     fn consume(&self, link: Link) -> BoxFuture<'_, Result<()>> {

@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 
 use super::admin::list;
 use super::client::{TIMEOUT, is_damage, is_denied};
-use super::feed::{Feed, Turns};
+use super::feed::{Feed, Flow, Turns};
 use super::fetched::{Fetched, Queue};
 use super::group::{Group, Holding, Member};
 use super::{events, ledger};
@@ -74,6 +74,10 @@ impl Poller {
             self.serve_events()?;
             if self.member.context().standing().is_spent() {
                 self.member.context().retire(&self.member);
+                if let Some((reason, pause)) = self.refusal() {
+                    tracing::warn!("{reason}");
+                    self.member.context().await_stop(pause);
+                }
                 break;
             }
             self.regulate()?;
@@ -90,25 +94,29 @@ impl Poller {
         // The context logs each error, and librdkafka tries again.
         events::serve(&self.member, wait, |polled| {
             let error = polled.err().context("a record came by another queue, so maybe early")?;
-            let (group, fatal) = (self.member.context(), self.member.client().fatal_error());
-            match fatal.map(|(code, _)| code).or(error.rdkafka_error_code()) {
-                // This host's last member keeps a static id until it has left, or timed out.
-                Some(Code::UnreleasedInstanceId) => {
-                    tracing::warn!("waiting for another member to release group.instance.id");
-                    group.drop_out(TAKEN);
-                }
-                // It was deleted, or its coordinator is answering before it has loaded it. To join
-                // at once could be to find no offsets.
-                Some(Code::GroupIdNotFound) => group.drop_out(TIMEOUT),
-                // librdkafka has left the group, maybe in the middle of a revoke.
-                Some(Code::PollExceeded) => group.drop_out(Duration::ZERO),
-                _ if ledger::is_fatal(&error) => {
-                    return Err(error).context("cannot go on reading the source");
-                }
-                _ => {}
+            // After the second, librdkafka has left the group, maybe in the middle of a revoke.
+            if self.refusal().is_some() || error.rdkafka_error_code() == Some(Code::PollExceeded) {
+                self.member.context().drop_out();
+            } else if ledger::is_fatal(&error) {
+                return Err(error).context("cannot go on reading the source");
             }
             Ok(())
         })
+    }
+
+    /// What has ended this member and may pass, with how long the next one should wait.
+    fn refusal(&self) -> Option<(&'static str, Duration)> {
+        match self.member.client().fatal_error()?.0 {
+            // This host's last member keeps a static id until it has left, or timed out.
+            Code::UnreleasedInstanceId => {
+                Some(("waiting for another member to release group.instance.id", TAKEN))
+            }
+            // To join a coordinator that answers before it has loaded is to find no offsets.
+            Code::GroupIdNotFound => {
+                Some(("the group is gone: waiting in case its coordinator is loading it", TIMEOUT))
+            }
+            _ => None,
+        }
     }
 
     fn fill(&mut self, queue: &Queue<Group>) -> Result<()> {
@@ -145,11 +153,12 @@ impl Poller {
                 let _ = self.member.seek(source, *index as i32, Offset::Offset(next), TIMEOUT);
             }
         }
-        if count == 0 {
-            self.turns.end_rests(&mut self.feeds);
-        } else if count == BATCH || bytes >= BATCH_BYTES {
-            self.turns.review(&mut self.feeds, |partition| queue.known_end(partition));
-        }
+        let flow = match count {
+            0 => Flow::Dry,
+            _ if count == BATCH || bytes >= BATCH_BYTES => Flow::Full,
+            _ => Flow::Partial,
+        };
+        self.turns.review(&mut self.feeds, flow, |partition| queue.known_end(partition));
         outcome.context("cannot go on reading the source")
     }
 

@@ -38,8 +38,8 @@ impl Standing {
         self.spent_at.is_some_and(|at| at <= Instant::now())
     }
 
-    /// Has a new member take this one's place, which settles what the host owns. A later call
-    /// puts that off, unless it is already due.
+    /// Has a new member take this one's place, which settles what the host owns. The latest
+    /// call decides when, unless it is already due.
     pub fn spend_in(&mut self, delay: Duration) {
         if !self.is_spent() {
             self.spent_at = Some(Instant::now() + delay);

@@ -161,7 +161,7 @@ impl Writer {
         };
         // The poll thread deals with a loss, unless it is waiting to hand a spent member's share over.
         if (outlived && !lost) || (lost && group.standing().is_spent()) {
-            group.drop_out(Duration::ZERO);
+            group.drop_out();
         }
         let error = format!("{:#}", denial(error)?);
         // A failure or two come with any rebalance.
