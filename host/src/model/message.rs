@@ -210,7 +210,8 @@ impl Message {
     /// The same message with another body. An undecodable one thereby counts as mended.
     pub fn with_body(&self, body: &[u8]) -> Self {
         let parts = Parts { body: Some(body), ..self.parts() };
-        let headers = self.headers().filter(|(name, _)| !undecodable::is_mark(name));
+        let headers =
+            self.headers().filter(|(name, _)| !(self.undecodable && undecodable::is_mark(name)));
         let edited = Self::new(&self.partition, parts, headers);
         Self { key: self.key.clone(), attempt: self.attempt, ..edited }
     }

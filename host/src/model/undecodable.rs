@@ -9,10 +9,14 @@ use super::{Error, Message};
 pub const REASON: &str = "retake-undecodable";
 /// What could not be decoded, as it came.
 pub const BYTES: &str = "retake-undecodable-bytes";
-pub const HEADERS: [&str; 2] = [REASON, BYTES];
+
+/// The headers that make a message such a one.
+pub fn marks<'a>(reason: &'a str, bytes: &'a [u8]) -> [(&'a [u8], &'a [u8]); 2] {
+    [(REASON.as_bytes(), reason.as_bytes()), (BYTES.as_bytes(), bytes)]
+}
 
 pub fn is_mark(header: &[u8]) -> bool {
-    HEADERS.iter().any(|mark| mark.as_bytes() == header)
+    [REASON, BYTES].iter().any(|mark| mark.as_bytes() == header)
 }
 
 /// The error that takes the place of a call to the handler, if `message` is such a one.

@@ -22,8 +22,8 @@ pub fn line<'a>(text: &'a [u8], reason: &'a str, kept: &'a [u8]) -> Line<'a> {
             _ => {}
         }
     }
-    let marks = undecodable::HEADERS.into_iter().zip([reason.as_bytes(), kept]);
-    headers.extend(marks.map(|(name, value)| (name.as_bytes().into(), Some(value.into()))));
+    let marks = undecodable::marks(reason, kept);
+    headers.extend(marks.map(|(name, value)| (name.into(), Some(value.into()))));
     if !matches!(line.content(), Ok(Some(_))) {
         // Empty, as no body at all would be a tombstone.
         (line.body, line.body_base64) = (None, Some(b""[..].into()));

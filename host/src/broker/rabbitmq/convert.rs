@@ -116,8 +116,8 @@ impl Unpacker {
             "queue {}, {id}: the properties are not valid AMQP: {cause}",
             self.partition.source
         );
-        let marks = undecodable::HEADERS.into_iter().zip([reason.as_bytes(), encoded]);
-        let marks = marks.map(|(name, value)| (name.as_bytes(), Value::text(value)));
+        let marks =
+            undecodable::marks(&reason, encoded).map(|(name, value)| (name, Value::text(value)));
         let table = properties::table(properties.headers().chain(marks));
         properties[Property::Headers] = Some(&table);
         self.message(Content { properties, ..content }, offset)

@@ -26,9 +26,9 @@ pub fn copy<'a>(
         own.extract_if(.., |(found, _)| *found == name.as_bytes()).last().map(|(_, value)| value)
     };
     COUNTERS.into_iter().for_each(|name| _ = remove(name));
-    if !message.is_undecodable() {
+    if !message.is_undecodable() && remove(undecodable::REASON).is_some() {
         // An operator has mended it, and its properties are still the ones that were stored.
-        undecodable::HEADERS.into_iter().for_each(|name| _ = remove(name));
+        remove(undecodable::BYTES);
     }
 
     // Left in place, these would route the copy again, expire it, or have it refused.

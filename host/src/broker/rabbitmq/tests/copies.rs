@@ -256,3 +256,19 @@ fn a_copy_is_not_routed_by_a_header_that_an_import_brought() {
     let headers = headers.inner();
     assert_eq!((headers.get("BCC"), &headers["retake-bcc"]), (None, &text("audit")));
 }
+
+#[test]
+fn a_copy_loses_the_undecodable_headers_only_when_it_was_mended() {
+    use crate::model::undecodable::{BYTES, REASON};
+    let with = |headers| received(BasicProperties::default().with_headers(headers), None);
+    let ordinary = with(table([(BYTES, text("own"))]));
+    for message in [ordinary.with_body(b"edited"), ordinary] {
+        assert_eq!(copied(&message, []).unwrap().inner().get(BYTES), Some(&text("own")));
+        assert_eq!(message.header(BYTES).unwrap(), b"own");
+    }
+    let marked = with(table([(REASON, text("why")), (BYTES, text("junk"))]));
+    for (message, kept) in [(marked.with_body(b"mended"), false), (marked, true)] {
+        let headers = copied(&message, []).unwrap();
+        assert_eq!([REASON, BYTES].map(|name| headers.contains_key(name)), [kept; 2]);
+    }
+}
