@@ -92,3 +92,20 @@ fn a_copy_that_is_imported_is_still_not_handled() {
     assert_eq!((rig.ledger().unwrap().len(), calls(&rig)), (2, 3));
     assert!(rig.ledger().unwrap().iter().all(|entry| entry.redrives() == 1));
 }
+
+#[test]
+fn a_message_appended_to_a_torn_line_outlives_it_and_keeps_its_place() {
+    let rig = rig();
+    let lines = [r#"{"key":"T","body":"torn{"key":"B","body":"B1"}"#, r#"{"key":"B","body":"B2"}"#];
+    fs::write(rig.dir().join("orders.jsonl"), lines.join("\n")).unwrap();
+    rig.drain();
+    rig.retake("dlq discard --key T --yes").ok();
+    rig.drain();
+    let shown = json(&rig, "dlq show orders/0/1 --json");
+    assert!(shown["key"] == "B" && shown["parked_behind"] == 1 && calls(&rig) == 0, "{shown}");
+
+    fs::write(rig.dir().join("body"), "B1").unwrap();
+    rig.retake("dlq redrive orders/0/1 --body body --yes").ok();
+    rig.drain();
+    assert_eq!(rig.service.story("B"), "B1 B2");
+}

@@ -1,5 +1,6 @@
 //! The embedded broker: a topic is a JSON Lines file, and its ledger a SQLite database beside it.
 
+mod damage;
 mod line;
 mod owner;
 mod route;

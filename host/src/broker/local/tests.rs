@@ -157,10 +157,68 @@ fn the_sound_parts_of_a_bad_line_are_read() {
     }
 }
 
+/// The key of each message, after `!` if it is undecodable. A file that grows gives the same.
+fn keys(text: &str) -> String {
+    let whole = Folder::with(text).messages().0;
+    for restarts in [false, true] {
+        let (mut folder, mut grown) = (Folder::with(""), Vec::new());
+        let show = |m: &Message| (m.is_undecodable(), m.key().map(<[u8]>::to_vec), m.body_bytes());
+        for byte in text.bytes() {
+            folder.append([byte]);
+            if restarts {
+                folder.restart();
+            }
+            grown.extend(folder.messages().0);
+        }
+        assert!(grown.iter().map(show).eq(whole.iter().map(show)), "{text}");
+    }
+    let show = |m: &Message| {
+        let mark = if m.is_undecodable() { "!" } else { "" };
+        format!("{mark}{}", m.key().unwrap_or(b"-").escape_ascii())
+    };
+    whole.iter().map(show).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn a_message_appended_to_a_torn_line_holds_its_key_wherever_the_tear_is() {
+    let torn = r#"{"key":"T","headers":{"h":"\\"},"body":{"a":[{"key":"x\"}"},1]}}"#;
+    let next = r#"{"key":"B","body":{"key":"}\"{\\","b":{}}}"#;
+    for cut in 1..torn.len() {
+        let read = keys(&format!("{}{next}\n{next}\n", &torn[..cut]));
+        assert!(read.ends_with(" !B B") && read.starts_with(["!-", "!T"][usize::from(cut > 9)]));
+    }
+    assert_eq!(keys(&format!("{}{next} {{\"body\":1}}\r\n{{}}\n", &torn[..12])), "!T !B !- -");
+}
+
+#[test]
+fn a_line_of_many_false_starts_is_searched_once() {
+    let line = r#"{"key":"k","body":"#.repeat(200_000) + "{\"key\":\"B\"}\n";
+    let (messages, _) = Folder::with(line).messages();
+    assert_eq!(messages.iter().flat_map(Message::key).collect::<Vec<_>>(), [b"k", b"B"]);
+}
+
+#[test]
+fn no_part_of_a_message_of_several_lines_is_a_message() {
+    let cases = [
+        ("{'key':'M','body':{'id':1,'x':|{}|}}|{}", "!M !- !- -"),
+        ("{'key':'M','body':[||  {'key':'n','body':1}|]}|  {'key':'B'}", "!M !n !- B"),
+        ("{'key':'M','body':[|{'key':'n'},|{'key':'o'}]}|{'key':'B'}", "!M !n !- !o !- B"),
+        ("{|  'body': {|    'key': 'n'|  },|  'key': 17|}|{'key':'B'}", "!- !- !- !- !17 !- B"),
+        ("{'key':'T','bo|{|  'key': 'M'|}|{'key':'B'}", "!T !- !M !- B"),
+        ("{'key':'T','body':|{'key':'B'}|  {'key':'C'}|{}", "!T B C -"),
+        ("  {'key':'T','body':'torn|  {}|  {'key':'B'}", "!T - B"),
+    ];
+    for (text, read) in cases {
+        for end in ["\n", "\r\n"] {
+            assert_eq!(keys(&(text.replace('\'', "\"").replace('|', end) + end)), read, "{text}");
+        }
+    }
+}
+
 #[test]
 fn any_text_gives_the_same_messages_however_it_grows_and_restarts() {
-    let pieces =
-        ["{", "}", "{}", "\n", "\r\n", " ", "\"key\":", "\"k\"", "1", ",", "\u{feff}", "x"];
+    let pieces = "{|}|{}|\n|\r\n| |\"key\":|\"k\"|1|,|\u{feff}|x|{\"key\":1}|{\"body\":[\n|]|\"|\\";
+    let pieces: Vec<_> = pieces.split('|').collect();
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
         let text: String = (0..30).map(|_| pieces[random.usize(..pieces.len())]).collect();

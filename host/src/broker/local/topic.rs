@@ -11,6 +11,7 @@ use std::time::SystemTime;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::damage::{self, Damage, Doubt};
 use super::line::{self, Line};
 use super::{Files, salvage};
 use crate::model::{Message, Packer, shorten};
@@ -79,6 +80,7 @@ struct Place {
     guard: Vec<u8>,
     /// It is within a message that is too long, and the rest of the line is to be passed over.
     skipping: bool,
+    damage: Damage,
 }
 
 impl Place {
@@ -208,6 +210,7 @@ impl Topic {
                 Edge::LineEnd => {
                     self.place.pass(&text[passed..]);
                     (self.place.lines, self.place.skipping) = (self.place.lines + 1, false);
+                    self.place.damage.end_line();
                 }
             }
         }
@@ -219,7 +222,9 @@ impl Topic {
     fn read_line(&mut self, mut text: &[u8], edge: Edge, batch: &mut Batch) -> Option<Stop> {
         while batch.messages.len() < MOST_MESSAGES {
             let rest = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii_start();
-            self.place.pass(&text[..text.len() - rest.len()]);
+            let space = &text[..text.len() - rest.len()];
+            self.place.pass(space);
+            self.place.damage.pass_space(space);
             if rest.is_empty() {
                 break;
             } else if rest.len() < text.len() {
@@ -244,33 +249,38 @@ impl Topic {
         if is_new && self.place.mark != self.delivered {
             return Err(self.changed());
         }
-        let length = match is_new.then(|| self.decode(text)) {
+        let doubt = self.place.damage.doubt(text);
+        let decoded = match doubt {
+            _ if !is_new => None,
+            Doubt::Pending if edge == Edge::FileEnd => return Err(self.unfinished()),
+            Doubt::Held(cause) => Some(Err(cause.into())),
+            Doubt::None | Doubt::Pending => Some(self.decode(text)),
+        };
+        let (length, whole) = match decoded {
             Some(Ok((message, length))) => {
                 batch.messages.push(message);
-                length
+                (length, true)
             }
             decoded => {
                 let cause = decoded.and_then(Result::err);
                 // Where a bad one ends must not depend on when it is read, or the digest would.
-                let length = match (parse(text), edge) {
-                    (Ok((IgnoredAny, length)), _) => length,
-                    (Err(_), Edge::LineEnd) => text.len(),
-                    (Err(_), Edge::FileEnd) => {
-                        let reason = "the last line is unfinished: it is read once it has its end";
-                        return Err(Stop::Unfinished(self.at(reason)));
-                    }
+                let (length, whole) = match (parse(text), edge) {
+                    (Ok((IgnoredAny, length)), _) => (length, true),
+                    (Err(_), Edge::LineEnd) => (damage::broken_length(text), false),
+                    (Err(_), Edge::FileEnd) => return Err(self.unfinished()),
                     (Err(_), Edge::Limit) if text.len() < MAX_LINE => return Ok(None),
                     (Err(_), Edge::Limit) => {
                         self.place.skipping = true;
-                        text.len()
+                        (text.len(), false)
                     }
                 };
                 if let Some(cause) = cause {
                     self.add_undecodable(&text[..length], &cause, batch);
                 }
-                length
+                (length, whole)
             }
         };
+        self.place.damage.pass(&text[..length], whole, doubt);
         self.place.mark = self.place.mark.after(text[..length].trim_ascii_end());
         if is_new {
             self.delivered = self.place.mark;
@@ -298,10 +308,15 @@ impl Topic {
             (shorten(cause, MAX_CAUSE), text)
         };
         let (reason, offset) = (self.at(&cause), self.delivered.count);
-        let line = salvage::line(text, &reason, kept);
+        let reopened = self.place.damage.reopen(text);
+        let line = salvage::line(reopened.as_deref().unwrap_or(text), &reason, kept);
         let message = line.pack(&mut self.packer, &self.files.partition, offset);
         batch.messages.push(message.expect("its body was checked"));
         batch.flaws.push((offset, reason));
+    }
+
+    fn unfinished(&self) -> Stop {
+        Stop::Unfinished(self.at("the last line is unfinished: it is read once it has its end"))
     }
 
     fn at(&self, reason: &str) -> String {
