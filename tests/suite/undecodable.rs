@@ -109,3 +109,21 @@ fn a_message_appended_to_a_torn_line_outlives_it_and_keeps_its_place() {
     rig.drain();
     assert_eq!(rig.service.story("B"), "B1 B2");
 }
+
+#[test]
+fn messages_that_get_no_call_do_not_make_an_outage_of_one_failure() {
+    let rig = rig();
+    rig.configure("record.path = 'failures.jsonl'\nhandler.concurrency = 1");
+    let oversized = format!("{{\"headers\": {{{}\"h\": 1}}}}\n", "\"h\": 1, ".repeat(1_000));
+    let lines = "junk\n".repeat(4) + &oversized.repeat(4) + r#"{"key": "A", "body": "A1"}"#;
+    fs::write(rig.dir().join("orders.jsonl"), lines).unwrap();
+    rig.service.answer(|call| if call.attempt == 1 { 503 } else { 200 });
+    rig.drain();
+    let recording = fs::read_to_string(rig.dir().join("failures.jsonl")).unwrap();
+    let line = recording.lines().find(|line| line.contains(r#""status":503"#)).unwrap();
+    // A recording leaves the health out when the failure is the only call.
+    assert!(line.contains(r#""action":"retry""#) && !line.contains("health"), "{line}");
+    let replayed = rig.retake("policy simulate failures.jsonl --policy retake.toml --json").ok();
+    let replayed: Value = serde_json::from_str(replayed.lines().last().unwrap()).unwrap();
+    assert_eq!(["recovered", "dead_lettered", "paused_ms"].map(|it| &replayed[it]), [1, 8, 0]);
+}

@@ -10,6 +10,8 @@ use super::{Millis, clip, time};
 
 const CUT_OFF: &str = "connection-lost";
 const UNSENT: &str = "connection-failed";
+const UNDECODABLE: &str = "undecodable";
+const OVERSIZED: &str = "oversized";
 
 /// How a call failed. Ledger entries store the position of a variant: only append.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -152,6 +154,23 @@ impl Error {
 
     pub(crate) fn is_unsent(&self) -> bool {
         self.kind == ErrorKind::Connect && self.type_name == UNSENT
+    }
+
+    pub(crate) fn undecodable(message: String) -> Self {
+        Self::permanent(message).with_type(UNDECODABLE)
+    }
+
+    /// The message is past what a call can carry.
+    pub(crate) fn oversized(message: String) -> Self {
+        Self::permanent(message).with_type(OVERSIZED)
+    }
+
+    /// The host refused the message without a call, which says nothing of the handler. The type
+    /// tells, because a recording keeps it: a replay then counts as the host did.
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.kind == ErrorKind::Error
+            && self.permanent
+            && [UNDECODABLE, OVERSIZED].contains(&self.type_name.as_str())
     }
 
     /// Cuts the type name, message and trace to at most these many bytes.

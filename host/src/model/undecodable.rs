@@ -23,6 +23,6 @@ pub fn is_mark(header: &[u8]) -> bool {
 pub fn refusal(message: &Message) -> Option<Error> {
     message.is_undecodable().then(|| {
         let reason = String::from_utf8_lossy(message.header(REASON).unwrap_or_default());
-        Error::permanent(reason.into_owned()).with_type("undecodable")
+        Error::undecodable(reason.into_owned())
     })
 }

@@ -54,13 +54,15 @@ impl Shard {
             (false, _) => true,
             // A message that no handler has seen cannot be the cause.
             _ if error.is_unsent() => true,
-            // It last failed under an earlier lease, so only the time of that is known.
+            // It last failed under an earlier lease or without a call, so only the time is known.
             (true, 0) => {
                 slot.entry().last_failure().is_none_or(|last| circuit.last_success <= last.at)
             }
             (true, tick) => !circuit.succeeded_since(tick),
         };
-        slot.failed = circuit.failed(slot.failed, key, now);
+        if !error.is_refusal() {
+            slot.failed = circuit.failed(slot.failed, key, now);
+        }
         slot.tried = true;
         self.weigh_failure(id, &error, circuit.health(now).failing_messages > 1);
         let slot = &mut self.slots[id];

@@ -76,3 +76,14 @@ fn health_counts_distinct_messages_since_the_last_success() {
     assert_eq!((health.failing_messages, health.failing_keys), (1, 1));
     assert_eq!((health.calls, health.failures), (5, 4));
 }
+
+#[test]
+fn health_leaves_out_messages_that_were_refused_without_a_call() {
+    let mut rig = Rig::new("a1 b1 c1");
+    rig.fail_with("a1", Error::undecodable("junk".into()), retry(0), |_| ());
+    rig.fail_with("b1", Error::oversized("huge".into()), retry(0), |_| ());
+    for (name, count) in [("c1", 1), ("a1", 2)] {
+        let it = rig.fail_with(name, Error::from("no"), retry(0), |failure| failure.health);
+        assert_eq!([it.calls, it.failures, it.failing_messages, it.failing_keys], [count; 4]);
+    }
+}

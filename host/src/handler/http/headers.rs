@@ -62,7 +62,7 @@ pub(super) fn describe(message: &Message, headers: &mut HeaderMap) -> Result<(),
     for (name, value) in message.headers() {
         let prefixed = format!("retake-header-{}", percent_encode(name, NAME));
         let prefixed = HeaderName::try_from(prefixed)
-            .map_err(|_| Error::permanent("a header's name is too long for HTTP"))?;
+            .map_err(|_| Error::oversized("a header's name is too long for HTTP".into()))?;
         headers.append(prefixed, encode(value.unwrap_or_default(), VALUE));
         if let Some((name, value)) = value.and_then(|value| well_known(name, value)) {
             headers.insert(name, value);
@@ -76,13 +76,13 @@ fn fits(message: &Message) -> Result<(), Error> {
     let mut bytes = message.key().map_or(0, <[u8]>::len);
     for (index, (name, value)) in message.headers().enumerate() {
         if index == MAX_HEADERS {
-            return Err(Error::permanent(format!("the message has over {MAX_HEADERS} headers")));
+            return Err(Error::oversized(format!("the message has over {MAX_HEADERS} headers")));
         }
         bytes += name.len() + value.map_or(0, <[u8]>::len);
     }
     if bytes > MAX_BYTES {
         let limit = MAX_BYTES >> 20;
-        return Err(Error::permanent(format!(
+        return Err(Error::oversized(format!(
             "the message's key and headers are over {limit} MiB"
         )));
     }
