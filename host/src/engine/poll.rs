@@ -1,7 +1,7 @@
 //! Turns the engine's state into effects: calls, copies, checkpoints and flows.
 
 use super::shard::{Shard, Share};
-use super::{Effects, Engine};
+use super::{Effects, Engine, Settings};
 use crate::model::Millis;
 
 impl Engine {
@@ -29,7 +29,7 @@ impl Engine {
                 self.closing.push((lease, partition));
             } else {
                 let paused = self.circuits[shard.circuit].is_paused();
-                effects.flows.extend(shard.regulate(share, paused, &mut self.shared));
+                effects.flows.extend(shard.regulate(share, paused, now, &mut self.shared));
                 at += 1;
             }
             effects.checkpoints.extend(checkpoint);
@@ -58,13 +58,17 @@ impl Engine {
 
     /// How much of the window one partition may fill: any, until the window as a whole is full.
     fn share(&self) -> Share {
-        let (window, count) = (self.shared.settings.window, self.shards.len().max(1));
+        let Settings { window, read_ahead, pace, .. } = self.shared.settings;
+        let count = self.shards.len().max(1);
+        // Under a hold limit, each queue's prefetch keeps it out of the others' way.
+        let shares_pipe = count > 1 && pace.hold_limit.is_none();
         let total: usize = self.shards.iter().map(Shard::weight).sum();
         let even = window / count;
         Share {
             close_above: if total > window { even } else { usize::MAX },
             // Soon after, so that a broker can often wait it out and keep what it has prefetched.
             open_below: if total > window / 8 * 7 { even / 8 * 7 } else { usize::MAX },
+            glut_above: if shares_pipe { read_ahead / 2 / count } else { usize::MAX },
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::rig;
+use crate::support::kafka::Kafka;
 use crate::support::load::{judge, traffic};
 use crate::support::{Call, Msg, PATIENCE, Site, wait_until};
 
@@ -58,6 +59,26 @@ fn a_steady_trickle_keeps_no_backlog_waiting() {
         assert!(began.elapsed() < PATIENCE, "{:?}", rig.service.inspect(calls_by_partition));
         rig.site.produce(&[Msg::new("F", "new")]);
         std::thread::sleep(Duration::from_millis(10));
+    }
+    host.stop();
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn another_topic_is_read_while_a_slow_handler_works_off_an_outage() {
+    let (rig, refunds) = (rig(2), Kafka::shared(1));
+    rig.configure(&format!("source.topics = ['{}', '{}']", rig.site.topic, refunds.topic));
+    rig.configure("handler.rate = '20/s'");
+    // These fill the window during the pause, and would take half an hour.
+    rig.site.produce(&padded(&traffic("k", 35_000, 1_000)));
+    rig.service.close();
+    let mut host = rig.start();
+    host.wait_for_logs("holding off", 10);
+    rig.service.listen();
+    wait_until(|| rig.service.inspect(<[_]>::len) > 20);
+    for story in ["A1", "A1 A2", "A1 A2 A3"] {
+        refunds.produce(&[Msg::new("A", &story[story.len() - 2..])]);
+        rig.service.wait_for("A", story);
     }
     host.stop();
 }

@@ -13,17 +13,30 @@ use crate::model::{Message, Millis};
 /// What a message costs in memory besides its bytes.
 const OVERHEAD: usize = 256;
 
+/// Unseen messages that have waited this long are a glut.
+const GLUT: Millis = 2_000;
+
 /// The weights at which a partition's intake stops and resumes.
 #[derive(Clone, Copy)]
 pub(in crate::engine) struct Share {
     pub close_above: usize,
     pub open_below: usize,
+    /// Of unseen messages alone: no more than this is a glut.
+    pub glut_above: usize,
 }
 
 #[derive(Default)]
 pub(super) struct Inflow {
     pub unseen: VecDeque<Message>,
     unseen_weight: usize,
+    received: usize,
+    /// A count of `received` that has yet to be admitted, and when it was reached.
+    awaited: (usize, Millis),
+    /// It has far more than the handler takes. All partitions come down one pipe from the broker,
+    /// so this one's flow closes and the pipe stays open.
+    glutted: bool,
+    /// When it will be, unless enough is admitted first.
+    pub glut_at: Option<Millis>,
     /// The offset after the last that was received.
     pub next_offset: Option<u64>,
     /// The least sequence number for the next message. Offsets can go back; these cannot.
@@ -46,6 +59,15 @@ impl Inflow {
         if !self.caught_up && self.next_offset < Some(cut) {
             (self.resume_at, self.next_offset) = (cut, None);
         }
+    }
+
+    fn review_glut(&mut self, above: usize, now: Millis) {
+        if self.received - self.unseen.len() >= self.awaited.0 {
+            self.awaited = (self.received, now);
+        }
+        let due = (self.unseen_weight > above).then_some(self.awaited.1 + GLUT);
+        self.glutted = due.is_some_and(|due| self.glutted || due <= now);
+        self.glut_at = due.filter(|_| !self.glutted);
     }
 
     pub fn is_exhausted(&self) -> bool {
@@ -74,6 +96,7 @@ impl Shard {
         inflow.caught_up = false;
         inflow.unseen_weight += batch.iter().map(weigh).sum::<usize>();
         batch.iter().for_each(Message::warm);
+        inflow.received += batch.len();
         inflow.unseen.extend(batch);
     }
 
@@ -85,9 +108,9 @@ impl Shard {
         }
     }
 
-    /// The weight of the messages that have yet to join a lane.
+    /// The weight of the messages that have yet to join a lane, unless their flow has closed for it.
     pub fn unseen(&self) -> usize {
-        self.inflow.unseen_weight
+        if self.inflow.glutted { 0 } else { self.inflow.unseen_weight }
     }
 
     /// What it counts against the window.
@@ -126,12 +149,14 @@ impl Shard {
         &mut self,
         share: Share,
         paused: bool,
+        now: Millis,
         shared: &mut Shared,
     ) -> Option<(Lease, bool)> {
         self.report_fullness(shared);
         let settings = &shared.settings;
         let limit = if self.inflow.over_share { share.open_below } else { share.close_above };
         self.inflow.over_share = self.weight() > limit;
+        self.inflow.review_glut(share.glut_above, now);
 
         // Under a hold limit whatever is read ends up in the ledger, so read only what can run.
         let useless = settings.pace.hold_limit.is_some() && {
@@ -141,7 +166,7 @@ impl Shard {
                 || held >= settings.pace.ledger_capacity
                 || (paused && has_probe)
         };
-        let closed = self.inflow.over_share || useless;
+        let closed = self.inflow.over_share || self.inflow.glutted || useless;
         let changed = self.inflow.closed.replace(closed) != Some(closed);
         changed.then_some((self.lease, !closed))
     }

@@ -174,8 +174,8 @@ impl Shard {
     pub fn next_wake(&self, now: Millis, shared: &Shared) -> Option<Millis> {
         let deadline = self.releasing.filter(|&deadline| deadline > now);
         let retry = self.timers.first().map(|&(due, _)| due);
-        let copy = self.next_copy();
-        [deadline, retry, copy, self.probation.ends(), self.next_checkpoint(shared)]
+        let (copy, glut) = (self.next_copy(), self.inflow.glut_at);
+        [deadline, retry, copy, glut, self.probation.ends(), self.next_checkpoint(shared)]
             .into_iter()
             .flatten()
             .min()

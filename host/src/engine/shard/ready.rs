@@ -43,7 +43,8 @@ impl Kind {
 /// Lanes whose head could run when they were queued.
 #[derive(Default)]
 pub(super) struct Ready {
-    /// Heads that are in the window. They go first, which keeps the cut close and a busy key busy.
+    /// Heads that are in the window. They go before unseen messages, which keeps the cut close and
+    /// a busy key busy. A slow handler may never get to their end, so they have only every other turn.
     next: VecDeque<LaneId>,
     retries: VecDeque<LaneId>,
     /// Heads that were parked. A large redrive must not hold up new messages, so retries, backlog
@@ -51,6 +52,7 @@ pub(super) struct Ready {
     backlog: VecDeque<LaneId>,
     suspects: VecDeque<LaneId>,
     turn: usize,
+    yielded: bool,
 }
 
 impl Ready {
@@ -146,11 +148,20 @@ impl Shard {
     }
 
     fn pick(&mut self, pick: Pick, shared: &mut Shared) -> Option<SlotId> {
-        if pick.first_attempts
-            && let Some(id) = self.pop(Kind::FirstAttempt, |ready| &mut ready.next)
-        {
-            return Some(id);
+        if pick.first_attempts && !self.ready.next.is_empty() {
+            let Ready { retries, backlog, yielded, .. } = &mut self.ready;
+            let others_wait = !(retries.is_empty() && backlog.is_empty());
+            *yielded = others_wait && !*yielded;
+            let waited = if *yielded { self.take_turns(pick, None) } else { None };
+            if let Some(id) = waited.or_else(|| self.pop(Kind::FirstAttempt, |it| &mut it.next)) {
+                return Some(id);
+            }
         }
+        self.take_turns(pick, Some(shared))
+    }
+
+    /// Unseen messages have a turn only with what it takes to admit them.
+    fn take_turns(&mut self, pick: Pick, mut shared: Option<&mut Shared>) -> Option<SlotId> {
         (0..3).find_map(|_| {
             self.ready.turn = (self.ready.turn + 1) % 3;
             match self.ready.turn {
@@ -158,7 +169,7 @@ impl Shard {
                 1 if pick.first_attempts => {
                     self.pop(Kind::FirstAttempt, |ready| &mut ready.backlog)
                 }
-                2 if pick.first_attempts => self.admit_runnable(shared),
+                2 if pick.first_attempts => self.admit_runnable(shared.as_mut()?),
                 _ => None,
             }
         })

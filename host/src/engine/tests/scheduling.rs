@@ -96,3 +96,21 @@ fn a_spent_budget_slows_intake_to_the_refill_rate_until_calls_succeed() {
     (0..100).for_each(|_| rig.succeed("_1"));
     assert_eq!(rig.calls.len(), 64);
 }
+
+#[test]
+fn a_due_retry_and_a_redrive_do_not_wait_for_a_long_line_to_end() {
+    let mut rig = Rig::with(&format!("a1 b1 {} d1", "c1 ".repeat(50)), |s| s.concurrency = 2);
+    rig.fail("a1", retry(1_000));
+    rig.fail("b1", dead(Then::Park));
+    // From here `d1` keeps one call, and `c` has the other for as long as it likes.
+    assert_eq!(rig.running(), "c1 d1");
+    rig.wait(1_000);
+    rig.redrive("b1");
+    let mut order = Vec::new();
+    for _ in 0..4 {
+        let other = rig.running().replace("d1", "").trim().to_owned();
+        rig.succeed(&other);
+        order.push(other);
+    }
+    assert!(["a1", "b1"].iter().all(|body| order.contains(&body.to_string())), "{order:?}");
+}

@@ -219,7 +219,7 @@ impl Checker {
                 }
             }
             Action::Discard => {
-                stream.finish(item.position, lease);
+                stream.discard(item.position, lease, item.durable.is_some());
                 return Ok(());
             }
         }

@@ -34,7 +34,8 @@ struct Fate {
     continued: bool,
     /// An older message has succeeded after it did, so it has to be settled again.
     overwritten: bool,
-    /// An operator has erased a copy of it, which may be the repeat that would have settled it.
+    /// An operator or a policy has dropped a copy of it, which may be the repeat that would have
+    /// settled it.
     erased: bool,
 }
 
@@ -115,6 +116,13 @@ impl Stream {
 
     pub fn erase(&mut self, position: usize, by: Lease) {
         self.fate(position).erased = true;
+        self.finish(position, by);
+    }
+
+    /// After a rewind, an earlier copy may still be in the ledger, and run when this one is gone.
+    pub fn discard(&mut self, position: usize, by: Lease, was_stored: bool) {
+        let fate = self.fate(position);
+        fate.erased |= fate.entries > usize::from(was_stored);
         self.finish(position, by);
     }
 
