@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::field::{Field, Result};
+use super::mistake::shown_name;
 use super::schema::{Spec, tables};
 use super::{BrokerConfig, Config, Destination, Dialect, KafkaConfig, Route, Source, rabbitmq};
 use crate::model::{KeySource, Ordering};
@@ -122,8 +123,11 @@ pub(super) fn key(table: &Field<'_>) -> Result<KeySource> {
     match (table.get("header"), table.get("json")) {
         (Some(header), None) => match header.text()? {
             name if name.is_empty() => Err(header.refuse("the name is empty")),
-            name if is_credential(&name) => Err(header
-                .refuse("it names a credential, and keys are shown in logs and recordings")
+            name if Credential::by_name(&name) == Credential::Surely => Err(header
+                .refuse(format!(
+                    "`{}` names a credential, and keys are shown in logs and recordings",
+                    shown_name(&name)
+                ))
                 .hint("order by another header, such as one that holds an id or a hash of it")),
             name => Ok(KeySource::Header(name)),
         },
@@ -132,14 +136,6 @@ pub(super) fn key(table: &Field<'_>) -> Result<KeySource> {
             _ => Err(json.refuse("a JSON pointer starts with a slash").hint(hint)),
         },
         _ => Err(table.refuse("expected either `header` or `json`").hint(hint)),
-    }
-}
-
-/// A doubtful name such as `warehouse-key` or `authorization-id` is what ordering keys are called.
-fn is_credential(header: &str) -> bool {
-    match Credential::by_name(header) {
-        Credential::Perhaps => !["key", "id"].iter().any(|it| header.to_lowercase().ends_with(it)),
-        verdict => verdict == Credential::Surely,
     }
 }
 

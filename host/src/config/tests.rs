@@ -207,6 +207,10 @@ fn the_ordinary_parts_of_a_url_stay_readable() {
     for (url, value) in [
         ("http://svc/${PART}", "host-003"),
         ("http://svc/${PART}", "orders"),
+        ("http://svc/api/${PART}", "Payments"),
+        ("http://svc/api/${PART}", "payment-events-v2"),
+        ("http://svc/${PART}", "api/v1/payments/capture"),
+        ("http://svc/v2alpha1/payments2024", "v2alpha1 payments2024"),
         ("http://${PART}/orders", "billing-7.payments.internal:8080"),
         ("${PART}", "http://svc/api/v2/ProcessOrderPayment/order-confirmations"),
     ] {
@@ -217,13 +221,30 @@ fn the_ordinary_parts_of_a_url_stay_readable() {
 #[test]
 fn a_credential_cannot_be_the_ordering_key() {
     let keyed = |header| parse(&format!("{LOCAL}key = {{ header = '{header}' }}"));
-    for header in ["x-api-key", "Authorization", "x-functions-key", "session-id", "x-token-eu"] {
+    for header in
+        ["x-api-key", "Authorization", "x-functions-key", "cookie", "password", "access-token"]
+    {
         let error = keyed(header).unwrap_err();
-        assert!(error.to_string().contains("names a credential"), "{error}");
+        assert!(error.to_string().contains(&format!("`{header}` names a credential")), "{error}");
         assert_eq!(error.line(), Some(5));
     }
-    for header in ["customer", "partition-key", "x-warehouse-key", "authorization-id"] {
+    let error = keyed("Authorization: hunter2-token").unwrap_err().to_string();
+    assert!(!error.contains("hunter2"), "{error}");
+    let ordinary = "customer partition-key x-warehouse-key authorization-id session_id sessionId \
+        chat-session-id chat-session authorization_code token_address account_key_v2 \
+        credential_id card_token";
+    for header in ordinary.split(' ') {
         keyed(header).unwrap();
+    }
+}
+
+#[test]
+fn a_mistake_shows_a_name_with_a_number_in_it() {
+    let error = refusal(&format!("{LOCAL}[routes.fraud2024]\ntopc = 'a'"));
+    assert!(error.contains("unknown field `routes.fraud2024.topc`"), "{error}");
+    for name in ["maxRetries3", "oauth2client", "FRAUD2024", "maxRetriesPerMessage3"] {
+        let error = refusal(&format!("{name} = 1\n{LOCAL}"));
+        assert!(error.contains(&format!("unknown field `{name}`")), "{error}");
     }
 }
 

@@ -14,17 +14,15 @@ use std::ops::Range;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{percent_decode, percent_decode_str};
 
-use self::names::LONGEST_WORD;
 pub(crate) use self::names::looks_random;
 pub use self::names::{Credential, names_credential};
+use self::names::{LONGEST_WORD, SHORTEST_UNNAMED};
 use crate::config::{BrokerConfig, Config, HttpConfig};
 use crate::model::{Error, Header, Message};
 
 /// What stands in place of a credential.
 pub const MASK: &str = "***";
 
-/// A value that nothing names as a credential counts as one from this length.
-const SHORTEST_UNNAMED: usize = 6;
 /// A shorter secret is masked only as a whole word, or it would match ordinary text.
 const SHORTEST_FRAGMENT: usize = 8;
 /// The most of a text that is searched. It is well above what is kept of an error.
@@ -153,9 +151,9 @@ impl Secrets {
             let value = value.expose().trim().trim_matches('/');
             let in_path = path.contains(value);
             let sent = in_path || pairs.iter().any(|(_, all)| all.contains(value));
-            let label =
-                value.len() <= LONGEST_WORD && value.split(['-', '_', '.', '/']).all(is_word);
-            if (sent && is_secret(name, value)) || (in_path && !label) {
+            // A hook's path is often all that guards it.
+            let hook = name.to_ascii_lowercase().ends_with("hook") && !is_word(value);
+            if (sent && is_secret(name, value)) || (in_path && (hook || looks_random(value))) {
                 self.add(value);
             }
         }
@@ -194,13 +192,8 @@ fn is_word(value: &str) -> bool {
     value.len() < SHORTEST_UNNAMED || (letters && value.len() <= LONGEST_WORD)
 }
 
-/// Whether the value of this name is masked wherever it appears.
 fn is_secret(name: &str, value: &str) -> bool {
-    match Credential::by_name(name) {
-        Credential::No => false,
-        Credential::Perhaps => !is_word(value),
-        Credential::Surely => true,
-    }
+    Credential::by_name(name).hides(value)
 }
 
 /// A URL's `user:password`, as the `Basic` scheme spells it.

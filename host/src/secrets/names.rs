@@ -1,41 +1,53 @@
 //! Which names are those of credentials, and which values look like one.
 
-/// These give a name away wherever they stand in it, whatever its case and punctuation.
+/// These give a name away at its end, whatever its case and punctuation, and are a hint elsewhere.
 const PARTS: &str = "password passwd passphrase credential cookie apikey authkey accesskey \
     secretkey privatekey subscriptionkey functionskey appkey applicationkey licensekey masterkey \
-    adminkey signingkey encryptionkey sessionkey sessionid sessid secretid accesstoken authtoken";
+    adminkey signingkey encryptionkey secretid accesstoken authtoken";
 /// These do so at the end of a name, and raise a doubt at the end of any other of its words.
 const ENDINGS: &str =
-    "pwd secret token auth authorization authentication signature jwt bearer session otp hmac";
+    "pwd secret token auth authorization authentication signature jwt bearer otp hmac";
 /// These raise a doubt as whole words.
 const DOUBTFUL: &str = "pass pin sig sid sas psk creds secrets";
 /// Last words that only say how the value is spelt, as in `token-value` and `X-Token-V2`.
 const SPELLINGS: &str = "v value plain raw text string header assertion hash sha hex base b";
 /// Last words that make the value a fact about a credential, as in `token-count`.
 const FACTS: &str = "count length size limit type name method scheme scope algorithm version at \
-    in ms ttl timeout expiry expires timestamp status location";
+    in ms ttl timeout expiry expires timestamp status location result state enabled disabled \
+    changed policy consent reason outcome decision required verified expired mode provider date";
 /// Before `key`, these make it an identifier.
 const IDENTIFYING: &str = "idempotency idempotence dedup deduplication partition routing ordering \
     order message record retake shard sharding group sort cache primary foreign business \
     correlation customer tenant entity aggregate event object public";
+/// Before `token`, these make it stand for a thing rather than grant access.
+const TOKENIZED: &str = "card payment device";
+/// Values that say nothing, whatever their name.
+const TRIVIAL: &str = "true false yes no on off null none";
+/// How some well-known issuers start their keys.
+const ISSUED: &str = "sk_live_ sk_test_ rk_live_ whsec_ ghp_ glpat- xoxb-";
 
+/// A value that nothing names as a credential counts as one from this length.
+pub(super) const SHORTEST_UNNAMED: usize = 6;
+/// The last group of a UUID has this many hex digits.
+const SHORTEST_HEX: usize = 12;
 /// A shorter run of letters and digits is not taken for a random one.
 const SHORTEST_RANDOM: usize = 8;
 /// Letters of one case are taken for a word, up to this length.
 pub(super) const LONGEST_WORD: usize = 15;
 
 /// How likely it is that a header, a property, a parameter or a variable holds a credential.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Credential {
     No,
     /// As `x-acme-key` or `token-id`, which may as well be identifiers.
     Perhaps,
+    /// As `password-new` or `session-id`.
+    Likely,
     Surely,
 }
 
 impl Credential {
     pub fn by_name(name: &str) -> Self {
-        let among = |list: &str, word: &str| list.split(' ').any(|it| it == word);
         let has_ending = |text: &str| ENDINGS.split(' ').any(|ending| text.ends_with(ending));
         let spaced = in_words(name);
         let mut words: Vec<_> = spaced.split_whitespace().collect();
@@ -44,8 +56,15 @@ impl Credential {
             return Self::No;
         }
         let letters = words.concat();
-        if has_ending(&letters) || PARTS.split(' ').any(|part| letters.contains(part)) {
+        let singular = letters.trim_end_matches('s');
+        if matches!(words[..], [.., thing, "token"] if among(TOKENIZED, thing)) {
+            Self::Likely
+        } else if has_ending(&letters) || PARTS.split(' ').any(|part| singular.ends_with(part)) {
             Self::Surely
+        } else if PARTS.split(' ').chain(["session", "sessid"]).any(|part| letters.contains(part))
+            || matches!(words[..], [.., "pass" | "pin"])
+        {
+            Self::Likely
         } else if words.iter().any(|word| has_ending(word) || among(DOUBTFUL, word))
             || words.windows(2).any(|pair| pair[1] == "key" && !among(IDENTIFYING, pair[0]))
         {
@@ -54,6 +73,23 @@ impl Credential {
             Self::No
         }
     }
+
+    /// Whether `value` is masked wherever it appears. Masking an ordinary one would change what
+    /// policies match, so the less the name says, the more the value has to.
+    pub(super) fn hides(self, value: &str) -> bool {
+        let value = value.trim();
+        let is_code = |run: &str| run.len() >= SHORTEST_UNNAMED && numbers(run) > 0;
+        match self {
+            Self::No => false,
+            Self::Perhaps => looks_random(value),
+            Self::Likely => looks_random(value) || runs(value).any(is_code),
+            Self::Surely => value.len() > 1 && !among(TRIVIAL, value),
+        }
+    }
+}
+
+fn among(list: &str, word: &str) -> bool {
+    list.split(' ').any(|it| it.eq_ignore_ascii_case(word))
 }
 
 /// Whether the value of this name is kept from view.
@@ -74,12 +110,28 @@ fn in_words(name: &str) -> String {
     words
 }
 
-/// Whether `text` has a run of letters and digits that is neither a word nor camelCase.
+fn runs(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric())
+}
+
+/// How many runs of digits `text` has.
+fn numbers(text: &str) -> usize {
+    text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty()).count()
+}
+
+/// Whether `text` has a run of letters and digits that is neither a word nor camelCase. A word may
+/// have a number in it, as `fraud2024` does, and a version before it, as `v2alpha1` does.
 pub(crate) fn looks_random(text: &str) -> bool {
-    text.split(|c: char| !c.is_ascii_alphanumeric()).any(|run| {
+    let is_random = |run: &str| {
         let capitals = run.bytes().filter(u8::is_ascii_uppercase).count();
-        let one_case = capitals == 0 || capitals == run.len();
-        let no_word = if one_case { run.len() > LONGEST_WORD } else { 3 * capitals > run.len() };
-        run.len() >= SHORTEST_RANDOM && (no_word || run.bytes().any(|byte| byte.is_ascii_digit()))
-    })
+        let camel = capitals > 0 && run.bytes().any(|byte| byte.is_ascii_lowercase());
+        let digit = |c: char| c.is_ascii_digit();
+        let unversioned = run.strip_prefix('v').map_or(run, |rest| rest.trim_start_matches(digit));
+        numbers(unversioned) > 1
+            || (camel && 3 * capitals > run.len())
+            || (run.len() > LONGEST_WORD && (!camel || run.trim_end_matches(digit).contains(digit)))
+            || (run.len() >= SHORTEST_HEX && run.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    };
+    ISSUED.split(' ').any(|start| text.starts_with(start))
+        || runs(text).filter(|run| run.len() >= SHORTEST_RANDOM).any(is_random)
 }

@@ -5,9 +5,10 @@
 use std::ops::Range;
 
 use super::Credential;
+use crate::model::clip;
 
-/// How much of a name's end is looked at.
-const LONGEST_NAME: usize = 64;
+/// How much of a name's end, or of a value's start, is looked at.
+const JUDGED: usize = 64;
 /// A shorter word after `Bearer` is prose.
 const SHORTEST_TOKEN: usize = 16;
 
@@ -41,10 +42,12 @@ fn run(text: &str, ends: &str) -> usize {
     text.find(|c: char| c.is_whitespace() || ends.contains(c)).unwrap_or(text.len())
 }
 
-fn ends_in_credential_name(before: &str) -> bool {
+/// What the name at the end of `before` holds, unless it may as well be an identifier.
+fn credential_named(before: &str) -> Option<Credential> {
     let in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
-    let length = before.bytes().rev().take(LONGEST_NAME).take_while(in_name).count();
-    Credential::by_name(&before[before.len() - length..]) == Credential::Surely
+    let length = before.bytes().rev().take(JUDGED).take_while(in_name).count();
+    Some(Credential::by_name(&before[before.len() - length..]))
+        .filter(|it| *it >= Credential::Likely)
 }
 
 fn password_in_url(rest: &str) -> Option<Range<usize>> {
@@ -53,21 +56,22 @@ fn password_in_url(rest: &str) -> Option<Range<usize>> {
 }
 
 fn assigned_value(before: &str, after: &str) -> Option<Range<usize>> {
-    if !ends_in_credential_name(before) {
-        return None;
-    }
+    let credential = credential_named(before)?;
     let start = usize::from(after.starts_with(['"', '\'']));
-    Some(start..start + run(&after[start..], "&;,\"'\\<)"))
+    let value = &after[start..];
+    // Judged by its start alone, or a chain of names would take quadratic time.
+    let length = |text| run(text, "&;,\"'\\<)");
+    let head = clip(value, JUDGED);
+    credential.hides(&head[..length(head)]).then(|| start..start + length(value))
 }
 
 /// A value with a space in it is more likely a complaint about the field.
 fn json_value(before: &str, after: &str) -> Option<Range<usize>> {
-    if !ends_in_credential_name(before.strip_suffix('"')?) {
-        return None;
-    }
+    let credential = credential_named(before.strip_suffix('"')?)?;
     let value = after.trim_start_matches(' ').strip_prefix('"')?;
     let (start, length) = (after.len() - value.len(), run(value, "\""));
-    value[length..].starts_with('"').then_some(start..start + length)
+    (value[length..].starts_with('"') && credential.hides(&value[..length]))
+        .then_some(start..start + length)
 }
 
 fn bearer_token(before: &str, after: &str) -> Option<Range<usize>> {

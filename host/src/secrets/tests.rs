@@ -46,9 +46,41 @@ fn a_header_is_a_credential_by_its_name() {
     }
     let others = "author idempotency-key partition-key x-routing-key kafka_messageKey key \
         token_type token-count tokenExpiresAt content-type max_tokens session.timeout.ms \
-        ssl.key.location bypass monkey x-auth-method";
+        ssl.key.location bypass monkey x-auth-method authorization-result cookie-consent \
+        password_changed credential_state";
     for name in others.split(' ').chain([""]) {
         assert!(!names_credential(name), "{name}");
+    }
+}
+
+#[test]
+fn an_ordinary_value_is_left_for_the_policy_to_match() {
+    for (name, value) in [
+        ("account-key", "ACME-EU"),
+        ("account-key", "acme2024"),
+        ("password_changed", "1"),
+        ("cookie-consent", "false"),
+        ("cookie-banner", "ACCEPTED"),
+        ("has-password", "1"),
+        ("requires-auth", "False"),
+        ("auth-error", "insufficient_funds"),
+        ("session_id", "chat-42"),
+    ] {
+        assert_eq!(masked(&in_header(name, value), value), value, "{name}");
+    }
+}
+
+#[test]
+fn a_doubtful_header_is_masked_if_its_value_looks_like_a_secret() {
+    for (name, value) in [
+        ("x-acme-key", "k9Zq77xw"),
+        ("x-token-eu", "12345678-1234-4234-8234-abcdef123456"),
+        ("db_pass", "hunter2"),
+        ("card-pin", "482913"),
+        ("session-id", "8f14e45fceea"),
+        ("x-credentials", "sesame"),
+    ] {
+        assert_eq!(masked(&in_header(name, value), value), MASK, "{name}");
     }
 }
 
@@ -81,12 +113,15 @@ fn unknown_credentials_are_told_by_their_surroundings() {
         ("GET /?access_token_v2=abc&n=1", "GET /?access_token_v2=***&n=1"),
         ("Server=db;Password=s3cret;Pool=1", "Server=db;Password=***;Pool=1"),
         (r#"{"access_token": "abc", "n": "1"}"#, r#"{"access_token": "***", "n": "1"}"#),
+        ("at /;jsessionid=8F14E45FCEEA", "at /;jsessionid=***"),
+        (r#"{"password_new": "hunter2"}"#, r#"{"password_new": "***"}"#),
         ("sent Bearer eyJhbGciOi.eyJzdWIi.c2ln, got 401", "sent Bearer ***, got 401"),
     ] {
         assert_eq!(masked(&none, text), expected);
     }
     for prose in [
         "invalid token: expired",
+        r#"{"credential_state":"expired","credential_id":"primary"} has_password=false"#,
         r#"no row with order_key=17, token_expired=true, {"key": "c-17"}"#,
         r#"{"password": "is required"}"#,
         "Bearer authentication failed at http://db:5432/a@b, password=",
