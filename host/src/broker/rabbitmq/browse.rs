@@ -4,9 +4,9 @@
 //! connection puts them all back in order. A quorum queue counts that as a delivery, and deletes a
 //! message at its delivery limit. So a read is refused once half of that limit has been used.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use futures_util::StreamExt;
 use lapin::{Channel, Consumer};
 
@@ -19,6 +19,8 @@ use crate::model::{Message, Partition};
 
 /// How long to wait for a message that another consumer may have taken.
 const QUIET: Duration = Duration::from_secs(3);
+/// RabbitMQ closes a connection that is unread for 30 s, or that misses 20 s of heartbeats.
+const STALL: Duration = Duration::from_secs(20);
 
 type Visit<'a> = dyn FnMut(Message) -> Result<()> + Send + 'a;
 
@@ -29,9 +31,28 @@ pub async fn queue(site: &Site, queue: &str, visit: &mut Visit<'_>) -> Result<()
         (Some(siphon), arrivals)
     };
     let (mut line, arrivals) = site.dialer.dial_with(&format!("reading {queue}"), fit).await?;
-    let result = read(site, &mut line, arrivals, queue, visit).await;
+    let mut stall = Duration::ZERO;
+    let mut timed = |message| {
+        let start = Instant::now();
+        visit(message).inspect(|()| stall = stall.max(start.elapsed()))
+    };
+    let result = read(site, &mut line, arrivals, queue, &mut timed).await;
     line.close().await;
-    result
+    result.map_err(|error| explain(error, queue, stall))
+}
+
+/// `stall` is the longest that one message took to pass on, during which the socket went unread.
+fn explain(error: anyhow::Error, queue: &str, stall: Duration) -> anyhow::Error {
+    match error.downcast_ref::<lapin::Error>() {
+        None => error,
+        Some(_) if stall >= STALL => anyhow!(
+            "RabbitMQ closed the connection because the output was blocked for {}s: the messages \
+             are still in {queue}; export to a file, and read that",
+            stall.as_secs()
+        ),
+        // lapin's message already has that of its source.
+        Some(cause) => anyhow!("cannot read {queue}: {cause}"),
+    }
 }
 
 async fn read(
@@ -113,4 +134,19 @@ async fn next(
         is_empty = patiently(count(channel, queue)).await?.message_count() == 0;
     }
     bail!("{queue} sends nothing: it may be a stream, or have a single active consumer")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lost_connection_is_explained_once() {
+        let reset = || lapin::Error::from(std::io::Error::other("reset by peer")).into();
+        let said = |error, stall| format!("{:#}", explain(error, "q", Duration::from_secs(stall)));
+        let blocked = said(reset(), 45);
+        assert!(blocked.contains("blocked for 45s") && blocked.contains("to a file"), "{blocked}");
+        assert_eq!(said(reset(), 1).matches("reset by peer").count(), 1);
+        assert_eq!(said(anyhow!("q was deleted"), 45), "q was deleted");
+    }
 }
