@@ -1,4 +1,4 @@
-//! A broker that dies, and comes back.
+//! A broker that goes away, and comes back.
 
 use std::fs;
 
@@ -69,4 +69,30 @@ fn lengthen_the_coordinators_log(kafka: &Kafka) {
         offsets.add_partition(&kafka.topic, 0).set_offset(Offset::Offset(0)).unwrap();
     }
     (0..500).for_each(|_| wait_until(|| consumer.commit(&offsets, CommitMode::Sync).is_ok()));
+}
+
+/// librdkafka keeps the leader with the higher epoch, though that was another topic's.
+#[test]
+#[ignore = "needs Kafka"]
+fn a_route_that_is_made_anew_on_another_node_gets_its_copies() {
+    let first = Node::new();
+    first.start();
+    let (rig, mut host) = host_on(&first, "");
+    let second = first.add_broker();
+    rig.site.delete(&rig.dlq());
+    rig.site.create_on(2, &rig.dlq(), &[]);
+    second.end("stop");
+    second.start();
+    rig.service.fail("B1 C1", 400);
+    rig.produce("B1");
+    rig.wait_for_dead_letters("B1");
+    wait_until(|| rig.ledger().unwrap().iter().all(|it| it.death().is_some_and(|it| it.copied)));
+
+    host.signal("STOP");
+    rig.site.delete(&rig.dlq());
+    rig.site.create_on(1, &rig.dlq(), &[]);
+    host.signal("CONT");
+    rig.produce("C1");
+    rig.wait_for_dead_letters("C1");
+    host.stop();
 }

@@ -1,13 +1,12 @@
 //! Transactions that a host left behind, and those that Kafka never ended.
 
-use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
 use rdkafka::consumer::Consumer;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::{ledger, rig};
 use crate::support::kafka::{Kafka, Node, client};
-use crate::support::{PATIENCE, Rig, block_on, wait_until};
+use crate::support::{PATIENCE, Rig, wait_until};
 
 /// A host that has begun a checkpoint, from offset 0 to `cut`.
 struct Former<'a> {
@@ -76,21 +75,16 @@ fn an_offset_that_stays_pending_is_aborted() {
 #[test]
 #[ignore = "needs Kafka"]
 fn a_commit_that_kafka_never_wrote_to_the_ledger_loses_and_stalls_nothing() {
-    let (first, mut second) = (Node::new(), Node::new());
+    let first = Node::new();
     first.start();
     let site = || Box::new(Kafka::at(&first.address(), 1, 1));
     // Kafka's own topics come into being on the first node alone.
     Rig::on(site()).drain();
     let rig = Rig::on(site());
     rig.site.create(&rig.dlq(), 1, &[]);
-    second.set("node.id=2\nprocess.roles=broker");
-    second.set(format!("controller.quorum.voters=1@127.0.0.1:{}", first.port + 1));
-    second.set(format!("listeners=PLAINTEXT://{}", second.address()));
-    second.start();
-    let topic = ledger(&rig);
-    let new = NewTopic::new(&topic, 1, TopicReplication::Variable(&[&[2]]));
-    let new = new.set("cleanup.policy", "compact").set("max.message.bytes", "2000000");
-    block_on(rig.site.admin.create_topics([&new], &AdminOptions::new())).unwrap();
+    let second = first.add_broker();
+    let settings = [("cleanup.policy", "compact"), ("max.message.bytes", "2000000")];
+    rig.site.create_on(2, &ledger(&rig), &settings);
     let commit_without_a_leader = |former: Former<'_>| {
         second.end("stop");
         former.commit();

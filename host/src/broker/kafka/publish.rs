@@ -1,10 +1,10 @@
 //! Writes outside any transaction: dead letters to their routes, and commands to a ledger.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 use futures_util::future::join_all;
-use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 
 use super::admin::refresh;
@@ -72,16 +72,24 @@ impl Publisher {
     }
 
     async fn send(&self, record: FutureRecord<'_, [u8], [u8]>) -> Result<()> {
-        let topic = record.topic;
-        let sent = self.producer()?.send(record, std::time::Duration::ZERO).await;
+        let (topic, producer) = (record.topic, self.producer()?);
+        let sent = producer.send(record, std::time::Duration::ZERO).await;
+        // librdkafka can keep writing to the leader of a deleted topic that had the same name.
+        if matches!(sent, Err((KafkaError::MessageProduction(Code::MessageTimedOut), _))) {
+            self.slot().take_if(|now| now.client().native_ptr() == producer.client().native_ptr());
+        }
         sent.map(drop)
             .map_err(|(error, _)| error)
             .with_context(|| format!("cannot write to {topic}"))
     }
 
+    fn slot(&self) -> MutexGuard<'_, Option<FutureProducer<Reporter>>> {
+        self.producer.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// A producer that has met a fatal error is of no more use, and is replaced.
     fn producer(&self) -> Result<FutureProducer<Reporter>> {
-        let mut slot = self.producer.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = self.slot();
         let usable = slot.take().filter(|producer| producer.client().fatal_error().is_none());
         let producer = match usable {
             Some(producer) => producer,

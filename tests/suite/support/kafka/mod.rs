@@ -59,8 +59,22 @@ impl Kafka {
     }
 
     pub fn create(&self, name: &str, partitions: usize, settings: &[(&str, &str)]) {
-        let mut topic =
-            NewTopic::new(name, partitions as i32, TopicReplication::Fixed(self.replicas));
+        self.add(name, partitions, TopicReplication::Fixed(self.replicas), settings);
+    }
+
+    /// With one partition, on that node alone.
+    pub fn create_on(&self, node: i32, name: &str, settings: &[(&str, &str)]) {
+        self.add(name, 1, TopicReplication::Variable(&[&[node]]), settings);
+    }
+
+    fn add(
+        &self,
+        name: &str,
+        partitions: usize,
+        on: TopicReplication<'_>,
+        settings: &[(&str, &str)],
+    ) {
+        let mut topic = NewTopic::new(name, partitions as i32, on);
         topic.config = settings.to_vec();
         wait_until(|| {
             let made = block_on(self.admin.create_topics([&topic], &AdminOptions::new()));

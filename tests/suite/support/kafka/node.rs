@@ -56,6 +56,16 @@ impl Node {
         succeed(self.launcher("start").args(settings));
     }
 
+    /// Starts node 2, which has no vote.
+    pub fn add_broker(&self) -> Self {
+        let mut second = Self::new();
+        second.set("node.id=2\nprocess.roles=broker");
+        second.set(format!("controller.quorum.voters=1@127.0.0.1:{}", self.port + 1));
+        second.set(format!("listeners=PLAINTEXT://{}", second.address()));
+        second.start();
+        second
+    }
+
     /// `stop` or `kill`.
     pub fn end(&self, how: &str) {
         succeed(&mut self.launcher(how));
