@@ -119,6 +119,8 @@ impl<B: Brokers> Run<B> {
             Fault::MissingRoute => {
                 self.remove_routes();
                 self.try_routes();
+                // A quorum queue that is only moments old does not survive its node's crash.
+                sleep(Duration::from_secs(3));
             }
             Fault::FullDisk => {
                 self.catch_up_fully();
