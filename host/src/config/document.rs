@@ -10,8 +10,8 @@ use toml::de::{DeTable, DeValue};
 use super::field::{Field, is_secret};
 use super::mistake::shown_name;
 use super::{ConfigError, Secret};
+use crate::model::credential::MASK;
 use crate::model::without_bom;
-use crate::secrets::MASK;
 
 const MAX_BYTES: usize = 1 << 20;
 

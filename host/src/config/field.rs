@@ -14,8 +14,8 @@ use super::document::{Document, Environment};
 use super::mistake::{closest, shown_name};
 use super::schema::Spec;
 use super::{ConfigError, Secret, variables};
+use crate::model::credential::MASK;
 use crate::model::time::{format_duration, millis, parse_duration};
-use crate::secrets::MASK;
 
 pub(super) type Result<T> = std::result::Result<T, ConfigError>;
 

@@ -7,7 +7,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::model::clip;
-use crate::secrets::{MASK, looks_random};
+use crate::model::credential::{MASK, looks_random};
 
 /// The most bytes shown of a line.
 const WIDTH: usize = 160;

@@ -6,8 +6,8 @@ use super::field::{Field, Result};
 use super::mistake::shown_name;
 use super::schema::{Spec, tables};
 use super::{BrokerConfig, Config, Destination, Dialect, KafkaConfig, Route, Source, rabbitmq};
+use crate::model::credential::Credential;
 use crate::model::{KeySource, Ordering};
-use crate::secrets::Credential;
 
 /// Kafka's limit, which is also below that of a queue's or a file's name.
 const MAX_NAME: usize = 249;

@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::simulate::Options;
 use crate::config::{Config, PolicyConfig, SettingsFile};
+use crate::model::credential::MASK;
 use crate::policy::{Module, Policy, Reads, SettingsError};
 use crate::recording::{HASHED, Line};
-use crate::secrets::MASK;
 
 pub struct Subject {
     /// As the user wrote it.

@@ -7,11 +7,11 @@ use super::{
     Seed, VERSION,
 };
 use crate::ledger::Entry;
+use crate::model::credential::MASK;
 use crate::model::{
     Action, Attempt, Decision, Error, ErrorKind, Failure, Health, Message, Millis, Pairs,
     Partition, Parts, Verdict, undecodable,
 };
-use crate::secrets::MASK;
 
 /// The moment of a line without `at`. Any would do that leaves room for a history before it.
 const SOME_MOMENT: Millis = 1_800_000_000_000;

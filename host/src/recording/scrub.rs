@@ -3,7 +3,8 @@
 use sha2::{Digest, Sha256};
 
 use super::{Body, Bytes, Line};
-use crate::secrets::{self, MASK, Secrets, names_credential};
+use crate::model::credential::{MASK, names_credential};
+use crate::secrets::{self, Secrets};
 
 /// Starts a key that was recorded as its hash.
 pub const HASHED: &str = "sha256:";

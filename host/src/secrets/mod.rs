@@ -3,7 +3,6 @@
 //! Handlers echo requests in their errors, and an error goes on to the policy, the log, the ledger,
 //! dead letters and recordings. So it is masked once, before any of them sees it.
 
-mod names;
 mod patterns;
 #[cfg(test)]
 mod tests;
@@ -14,14 +13,9 @@ use std::ops::Range;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{percent_decode, percent_decode_str};
 
-pub(crate) use self::names::looks_random;
-pub use self::names::{Credential, names_credential};
-use self::names::{LONGEST_WORD, SHORTEST_UNNAMED};
 use crate::config::{BrokerConfig, Config, HttpConfig};
+use crate::model::credential::{Credential, LONGEST_WORD, MASK, SHORTEST_UNNAMED, looks_random};
 use crate::model::{Error, Header, Message};
-
-/// What stands in place of a credential.
-pub const MASK: &str = "***";
 
 /// A shorter secret is masked only as a whole word, or it would match ordinary text.
 const SHORTEST_FRAGMENT: usize = 8;

@@ -4,8 +4,8 @@
 
 use std::ops::Range;
 
-use super::Credential;
 use crate::model::clip;
+use crate::model::credential::Credential;
 
 /// How much of a name's end, or of a value's start, is looked at.
 const JUDGED: usize = 64;

@@ -8,9 +8,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Queued;
 use crate::ledger::{Entry, State};
+use crate::model::credential::{MASK, names_credential};
 use crate::model::time::{format_duration, format_moment};
 use crate::model::{Error, ErrorKind, Header, Message, Millis, Text, Then};
-use crate::secrets::{MASK, names_credential};
 
 /// RFC 3339 in text formats.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

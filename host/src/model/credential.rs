@@ -1,5 +1,8 @@
 //! Which names are those of credentials, and which values look like one.
 
+/// What stands in place of a credential.
+pub const MASK: &str = "***";
+
 /// These give a name away at its end, whatever its case and punctuation, and are a hint elsewhere.
 const PARTS: &str = "password passwd passphrase credential cookie apikey authkey accesskey \
     secretkey privatekey subscriptionkey functionskey appkey applicationkey licensekey masterkey \
@@ -27,13 +30,13 @@ const TRIVIAL: &str = "true false yes no on off null none";
 const ISSUED: &str = "sk_live_ sk_test_ rk_live_ whsec_ ghp_ glpat- xoxb-";
 
 /// A value that nothing names as a credential counts as one from this length.
-pub(super) const SHORTEST_UNNAMED: usize = 6;
+pub(crate) const SHORTEST_UNNAMED: usize = 6;
 /// The last group of a UUID has this many hex digits.
 const SHORTEST_HEX: usize = 12;
 /// A shorter run of letters and digits is not taken for a random one.
 const SHORTEST_RANDOM: usize = 8;
 /// Letters of one case are taken for a word, up to this length.
-pub(super) const LONGEST_WORD: usize = 15;
+pub(crate) const LONGEST_WORD: usize = 15;
 
 /// How likely it is that a header, a property, a parameter or a variable holds a credential.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,7 +79,7 @@ impl Credential {
 
     /// Whether `value` is masked wherever it appears. Masking an ordinary one would change what
     /// policies match, so the less the name says, the more the value has to.
-    pub(super) fn hides(self, value: &str) -> bool {
+    pub(crate) fn hides(self, value: &str) -> bool {
         let value = value.trim();
         let is_code = |run: &str| run.len() >= SHORTEST_UNNAMED && numbers(run) > 0;
         match self {
