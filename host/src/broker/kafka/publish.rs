@@ -16,9 +16,11 @@ use crate::ledger::Record;
 /// The added headers that a letter keeps when it is too large with all of them.
 const ESSENTIAL_HEADERS: usize = 2;
 
+type Shared = Arc<FutureProducer<Reporter>>;
+
 pub(super) struct Publisher {
     clients: Arc<Clients>,
-    producer: Mutex<Option<FutureProducer<Reporter>>>,
+    producer: Mutex<Option<Shared>>,
 }
 
 impl Publisher {
@@ -76,26 +78,36 @@ impl Publisher {
         let sent = producer.send(record, std::time::Duration::ZERO).await;
         // librdkafka can keep writing to the leader of a deleted topic that had the same name.
         if matches!(sent, Err((KafkaError::MessageProduction(Code::MessageTimedOut), _))) {
-            self.slot().take_if(|now| now.client().native_ptr() == producer.client().native_ptr());
+            self.slot().take_if(|now| Arc::ptr_eq(now, &producer));
         }
+        let_go(producer);
         sent.map(drop)
             .map_err(|(error, _)| error)
             .with_context(|| format!("cannot write to {topic}"))
     }
 
-    fn slot(&self) -> MutexGuard<'_, Option<FutureProducer<Reporter>>> {
+    fn slot(&self) -> MutexGuard<'_, Option<Shared>> {
         self.producer.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A producer that has met a fatal error is of no more use, and is replaced.
-    fn producer(&self) -> Result<FutureProducer<Reporter>> {
+    fn producer(&self) -> Result<Shared> {
         let mut slot = self.slot();
-        let usable = slot.take().filter(|producer| producer.client().fatal_error().is_none());
-        let producer = match usable {
+        if let Some(spent) = slot.take_if(|producer| producer.client().fatal_error().is_some()) {
+            let_go(spent);
+        }
+        let producer = match slot.take() {
             Some(producer) => producer,
-            None => create(&self.clients.producer(), Reporter::default())?,
+            None => Arc::new(create(&self.clients.producer(), Reporter::default())?),
         };
-        Ok(slot.insert(producer).clone())
+        Ok(Arc::clone(slot.insert(producer)))
+    }
+}
+
+/// Closing a client waits for its threads, which the engine's task must not.
+fn let_go<T: Send + 'static>(client: Arc<T>) {
+    if let Some(last) = Arc::into_inner(client) {
+        tokio::task::spawn_blocking(move || drop(last));
     }
 }
 
@@ -110,4 +122,30 @@ pub(super) fn lacks_topic(result: &Result<()>) -> bool {
         code(result),
         Some(UnknownTopic | UnknownPartition | UnknownTopicOrPartition | MessageTimedOut)
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::thread::{ThreadId, current};
+
+    use super::*;
+
+    struct Client(mpsc::Sender<ThreadId>);
+
+    impl Drop for Client {
+        fn drop(&mut self) {
+            self.0.send(current().id()).unwrap();
+        }
+    }
+
+    #[tokio::test]
+    async fn the_last_holder_closes_a_client_on_another_thread() {
+        let (closes, closed) = mpsc::channel();
+        let client = Arc::new(Client(closes));
+        let_go(Arc::clone(&client));
+        assert!(closed.try_recv().is_err());
+        let_go(client);
+        assert_ne!(closed.recv().unwrap(), current().id());
+    }
 }
