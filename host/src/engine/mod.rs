@@ -150,10 +150,7 @@ impl Engine {
     /// costs memory.
     pub fn wants_intake(&self) -> bool {
         let settings = &self.shared.settings;
-        let mut busy = (self.shards.iter())
-            .filter(|shard| shard.takes_new(&self.shared))
-            .filter(|shard| !self.circuits[shard.circuit].is_paused())
-            .peekable();
+        let mut busy = self.busy().peekable();
         // A stopped partition's messages must not stand in the way of one that could go on.
         let at_hand: usize = match busy.peek() {
             Some(_) => busy.map(Shard::unseen).sum(),
@@ -163,6 +160,13 @@ impl Engine {
             None => 0,
         };
         settings.pace.hold_limit.is_some() || at_hand < settings.read_ahead
+    }
+
+    /// The partitions whose messages wait for nothing but the handler.
+    fn busy(&self) -> impl Iterator<Item = &Shard> {
+        (self.shards.iter())
+            .filter(|shard| shard.takes_new(&self.shared))
+            .filter(|shard| !self.circuits[shard.circuit].is_paused())
     }
 
     pub fn succeeded(&mut self, call: CallId, now: Millis) {

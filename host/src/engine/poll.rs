@@ -14,7 +14,7 @@ impl Engine {
         }
         let throttled_until = self.dispatch(now, &mut effects.calls);
 
-        let (share, announcing) = (self.share(), self.shards.iter().any(Shard::is_announcing));
+        let (share, announcing) = (self.share(now), self.shards.iter().any(Shard::is_announcing));
         let mut at = 0;
         while let Some(shard) = self.shards.get_mut(at) {
             if announcing {
@@ -57,7 +57,7 @@ impl Engine {
     }
 
     /// How much of the window one partition may fill: any, until the window as a whole is full.
-    fn share(&self) -> Share {
+    fn share(&self, now: Millis) -> Share {
         let Settings { window, read_ahead, pace, .. } = self.shared.settings;
         let count = self.shards.len().max(1);
         // Under a hold limit, each queue's prefetch keeps it out of the others' way.
@@ -69,6 +69,7 @@ impl Engine {
             // Soon after, so that a broker can often wait it out and keep what it has prefetched.
             open_below: if total > window / 8 * 7 { even / 8 * 7 } else { usize::MAX },
             glut_above: if shares_pipe { read_ahead / 2 / count } else { usize::MAX },
+            glut_at_once: self.busy().any(|shard| shard.has_stale_glut(now)),
         }
     }
 }

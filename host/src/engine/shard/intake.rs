@@ -23,6 +23,8 @@ pub(in crate::engine) struct Share {
     pub open_below: usize,
     /// Of unseen messages alone: no more than this is a glut.
     pub glut_above: usize,
+    /// Another partition has shown that the handler is slow, so this one need not show it again.
+    pub glut_at_once: bool,
 }
 
 #[derive(Default)]
@@ -61,12 +63,12 @@ impl Inflow {
         }
     }
 
-    fn review_glut(&mut self, above: usize, now: Millis) {
+    fn review_glut(&mut self, share: Share, now: Millis) {
         if self.received - self.unseen.len() >= self.awaited.0 {
             self.awaited = (self.received, now);
         }
-        let due = (self.unseen_weight > above).then_some(self.awaited.1 + GLUT);
-        self.glutted = due.is_some_and(|due| self.glutted || due <= now);
+        let due = (self.unseen_weight > share.glut_above).then_some(self.awaited.1 + GLUT);
+        self.glutted = due.is_some_and(|due| self.glutted || share.glut_at_once || due <= now);
         self.glut_at = due.filter(|_| !self.glutted);
     }
 
@@ -113,6 +115,11 @@ impl Shard {
         if self.inflow.glutted { 0 } else { self.inflow.unseen_weight }
     }
 
+    /// Whether it is glutted, and its own messages have waited long enough to make it so.
+    pub fn has_stale_glut(&self, now: Millis) -> bool {
+        self.inflow.glutted && self.inflow.awaited.1 + GLUT <= now
+    }
+
     /// What it counts against the window.
     pub fn weight(&self) -> usize {
         self.slots.weight + self.inflow.unseen_weight + self.cut.saving_bytes
@@ -156,7 +163,7 @@ impl Shard {
         let settings = &shared.settings;
         let limit = if self.inflow.over_share { share.open_below } else { share.close_above };
         self.inflow.over_share = self.weight() > limit;
-        self.inflow.review_glut(share.glut_above, now);
+        self.inflow.review_glut(share, now);
 
         // Under a hold limit whatever is read ends up in the ledger, so read only what can run.
         let useless = settings.pace.hold_limit.is_some() && {

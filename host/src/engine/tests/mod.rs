@@ -1,5 +1,6 @@
 //! Short scenarios in virtual time.
 
+mod backlogs;
 mod checkpoints;
 mod dead_letters;
 mod figures;

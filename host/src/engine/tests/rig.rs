@@ -110,6 +110,18 @@ impl Rig {
         self.poll();
     }
 
+    /// Adds a partition with one batch that is more than the engine reads ahead.
+    pub fn add_backlog(&mut self, index: u32) {
+        let (lease, partition) = (Lease(1_000 + u64::from(index)), Partition::new("other", index));
+        let body = vec![0; self.settings.read_ahead / 2];
+        let parts = |offset| Parts { offset, body: Some(&body), ..Parts::default() };
+        let messages = (0..4).map(|offset| Message::new(&partition, parts(offset), [])).collect();
+        self.engine.event(Event::Assigned { lease, partition, siblings: 100 }, self.now);
+        self.engine.event(Event::Restored { lease, cut: 0 }, self.now);
+        self.engine.intake(Intake::Messages { lease, messages, redelivered: false }, self.now);
+        self.poll();
+    }
+
     pub fn take_over(&mut self) {
         self.lease.0 += 1;
         let (lease, partition) = (self.lease, Arc::clone(&self.partition));

@@ -1,0 +1,28 @@
+use super::rig::Rig;
+
+#[test]
+fn many_backlogs_shut_the_intake_for_no_longer_than_one() {
+    let mut rig = Rig::with("a1", |settings| settings.concurrency = 1);
+    rig.add_backlog(0);
+    rig.wait(1_999);
+    assert!(!rig.engine.wants_intake());
+    rig.wait(1);
+    for index in 1..30 {
+        assert!(rig.engine.wants_intake(), "before partition {index}");
+        rig.add_backlog(index);
+        assert!(!rig.open, "partition {index}");
+    }
+}
+
+#[test]
+fn backlogs_flow_again_once_the_handler_keeps_up() {
+    let mut rig = Rig::with("a1", |settings| settings.concurrency = 1);
+    rig.add_backlog(0);
+    rig.wait(2_000);
+    while let Some(call) = rig.calls.pop() {
+        rig.engine.succeeded(call.id, rig.now);
+        rig.poll();
+    }
+    rig.add_backlog(1);
+    assert!(rig.open && !rig.engine.wants_intake());
+}
