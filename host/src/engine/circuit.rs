@@ -133,7 +133,7 @@ impl Circuit {
     }
 
     pub fn health(&self, now: Millis) -> Health {
-        let [current, before] = self.recent;
+        let [current, before] = self.recent_at(now);
         Health {
             calls: current.0.saturating_add(before.0),
             failures: current.1.saturating_add(before.1),
@@ -168,11 +168,19 @@ impl Circuit {
         spans.map(|(start, end)| end.saturating_sub(start.max(from))).sum()
     }
 
+    fn recent_at(&self, now: Millis) -> [(u32, u32); 2] {
+        match now.saturating_sub(self.bucket) / BUCKET {
+            0 => self.recent,
+            1 => [(0, 0), self.recent[0]],
+            _ => [(0, 0); 2],
+        }
+    }
+
     fn count(&mut self, now: Millis, failed: bool) {
         self.tick += 1;
         let elapsed = now.saturating_sub(self.bucket);
         if elapsed >= BUCKET {
-            self.recent = [(0, 0), if elapsed < 2 * BUCKET { self.recent[0] } else { (0, 0) }];
+            self.recent = self.recent_at(now);
             self.bucket = now - elapsed % BUCKET;
         }
         let (calls, failures) = &mut self.recent[0];

@@ -87,3 +87,12 @@ fn health_leaves_out_messages_that_were_refused_without_a_call() {
         assert_eq!([it.calls, it.failures, it.failing_messages, it.failing_keys], [count; 4]);
     }
 }
+
+#[test]
+fn a_refusal_sees_itself_in_the_health_and_no_calls_of_long_ago() {
+    let mut rig = Rig::new("a1 b1 c1");
+    rig.succeed("a1 b1");
+    rig.wait(60_000);
+    let it = rig.fail_with("c1", Error::undecodable("junk".into()), retry(0), |it| it.health);
+    assert_eq!([it.calls, it.failures, it.failing_messages, it.failing_keys], [1; 4]);
+}
