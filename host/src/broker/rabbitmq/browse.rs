@@ -4,7 +4,7 @@
 //! connection puts them all back in order. A quorum queue counts that as a delivery, and deletes a
 //! message at its delivery limit. So a read is refused once half of that limit has been used.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use futures_util::StreamExt;
@@ -31,23 +31,19 @@ pub async fn queue(site: &Site, queue: &str, visit: &mut Visit<'_>) -> Result<()
         (Some(siphon), arrivals)
     };
     let (mut line, arrivals) = site.dialer.dial_with(&format!("reading {queue}"), fit).await?;
-    let mut stall = Duration::ZERO;
-    let mut timed = |message| {
-        let start = Instant::now();
-        visit(message).inspect(|()| stall = stall.max(start.elapsed()))
-    };
-    let result = read(site, &mut line, arrivals, queue, &mut timed).await;
+    let result = read(site, &mut line, arrivals, queue, visit).await;
+    let stall = line.budget.longest_stall();
     line.close().await;
     result.map_err(|error| explain(error, queue, stall))
 }
 
-/// `stall` is the longest that one message took to pass on, during which the socket went unread.
+/// `stall` is the longest that the socket went unread, waiting for the output.
 fn explain(error: anyhow::Error, queue: &str, stall: Duration) -> anyhow::Error {
     match error.downcast_ref::<lapin::Error>() {
         None => error,
-        Some(_) if stall >= STALL => anyhow!(
-            "RabbitMQ closed the connection because the output was blocked for {}s: the messages \
-             are still in {queue}; export to a file, and read that",
+        Some(cause) if stall >= STALL => anyhow!(
+            "cannot read {queue}: {cause}: the output held up the reading for {}s, which RabbitMQ \
+             does not wait for; the messages are still there, so export to a file, and read that",
             stall.as_secs()
         ),
         // lapin's message already has that of its source.
@@ -145,7 +141,8 @@ mod tests {
         let reset = || lapin::Error::from(std::io::Error::other("reset by peer")).into();
         let said = |error, stall| format!("{:#}", explain(error, "q", Duration::from_secs(stall)));
         let blocked = said(reset(), 45);
-        assert!(blocked.contains("blocked for 45s") && blocked.contains("to a file"), "{blocked}");
+        let parts = ["reset by peer", "for 45s", "to a file"];
+        assert!(parts.iter().all(|part| blocked.matches(part).count() == 1), "{blocked}");
         assert_eq!(said(reset(), 1).matches("reset by peer").count(), 1);
         assert_eq!(said(anyhow!("q was deleted"), 45), "q was deleted");
     }

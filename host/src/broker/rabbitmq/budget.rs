@@ -20,12 +20,16 @@ struct State {
     /// Below zero while a release is ahead of its charge.
     held: isize,
     spent_at: Option<Instant>,
+    /// Of the stalls that have ended.
+    longest_stall: Duration,
     reader: Option<Waker>,
 }
 
 impl State {
     fn resume(&mut self) {
-        self.spent_at = None;
+        if let Some(at) = self.spent_at.take() {
+            self.longest_stall = self.longest_stall.max(at.elapsed());
+        }
         self.reader.take().into_iter().for_each(Waker::wake);
     }
 }
@@ -67,6 +71,11 @@ impl Budget {
         self.lock().spent_at.map_or(Duration::ZERO, |at| at.elapsed())
     }
 
+    pub fn longest_stall(&self) -> Duration {
+        let current = self.stalled_for();
+        self.lock().longest_stall.max(current)
+    }
+
     pub fn poll_room(&self, cx: &Context<'_>) -> Poll<()> {
         let mut state = self.lock();
         if state.spent_at.is_none() {
@@ -79,5 +88,22 @@ impl Budget {
     /// Wakes the reader if it is waiting for room, and says whether it was.
     pub fn rouse(&self) -> bool {
         self.lock().reader.take().map(Waker::wake).is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stall_lasts_through_small_releases_and_is_remembered() {
+        let (budget, minute) = (Budget::default(), Duration::from_mins(1));
+        budget.enforce();
+        budget.charge(8 << 20);
+        *budget.lock().spent_at.as_mut().unwrap() -= minute;
+        budget.release(1 << 20);
+        assert!(budget.stalled_for() >= minute && budget.longest_stall() >= minute);
+        budget.release(3 << 20);
+        assert!(budget.stalled_for().is_zero() && budget.longest_stall() >= minute);
     }
 }
