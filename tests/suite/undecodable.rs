@@ -42,7 +42,7 @@ fn a_bad_line_is_a_dead_letter_that_holds_only_its_key() {
     assert!(shown["error"]["type"] == "undecodable" && shown["parked_behind"] == 1, "{shown}");
     assert_eq!(shown["headers"].as_array().unwrap().last().unwrap()[1], BAD);
     let exported = json(&rig, "dlq export --bodies --error orders.jsonl:3");
-    assert_eq!(exported["message"]["headers"]["retake-undecodable-bytes"], "hello");
+    assert_eq!(exported["message"]["headers"]["retake-undecodable-bytes"], "***");
 
     let recording = fs::read_to_string(rig.dir().join("failures.jsonl")).unwrap();
     assert!(recording.contains("orders.jsonl:2: "), "{recording}");

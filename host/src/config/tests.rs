@@ -189,6 +189,8 @@ fn a_token_in_a_urls_path_is_a_secret() {
             ("http://svc/hooks/${HOOK_TOKEN:-sesame}/in", ("", ""), "sesame"),
             ("http://svc/hooks/${HOOK}", ("HOOK", "hunter2\n"), "hunter2"),
             ("http://svc/hooks/${HOOK}", ("HOOK", "tall-green-horse"), "tall-green-horse"),
+            ("http://svc/hooks/${TOKEN_PATH}", ("TOKEN_PATH", "Blue-Otter"), "Blue-Otter"),
+            ("http://svc/hooks?user=bob&pass=${WORD}", ("WORD", "swordfish"), "swordfish"),
             ("${URL}", ("URL", "http://svc/hooks/T0kQz81LmW/in"), "T0kQz81LmW"),
             ("http://svc/hooks/xKqPzRwLmNbV", ("", ""), "xKqPzRwLmNbV"),
             (&format!("http://svc/hooks/{uuid}?a=1"), ("", ""), uuid),
@@ -221,9 +223,17 @@ fn the_ordinary_parts_of_a_url_stay_readable() {
 #[test]
 fn a_credential_cannot_be_the_ordering_key() {
     let keyed = |header| parse(&format!("{LOCAL}key = {{ header = '{header}' }}"));
-    for header in
-        ["x-api-key", "Authorization", "x-functions-key", "cookie", "password", "access-token"]
-    {
+    for header in [
+        "x-api-key",
+        "Authorization",
+        "x-functions-key",
+        "cookie",
+        "password",
+        "access-token",
+        "X-Api-Key-Prod",
+        "db_pass",
+        "password_new",
+    ] {
         let error = keyed(header).unwrap_err();
         assert!(error.to_string().contains(&format!("`{header}` names a credential")), "{error}");
         assert_eq!(error.line(), Some(5));
@@ -232,7 +242,7 @@ fn a_credential_cannot_be_the_ordering_key() {
     assert!(!error.contains("hunter2"), "{error}");
     let ordinary = "customer partition-key x-warehouse-key authorization-id session_id sessionId \
         chat-session-id chat-session authorization_code token_address account_key_v2 \
-        credential_id card_token";
+        credential_id card_token api-key-id";
     for header in ordinary.split(' ') {
         keyed(header).unwrap();
     }

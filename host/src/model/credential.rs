@@ -3,11 +3,13 @@
 /// What stands in place of a credential.
 pub const MASK: &str = "***";
 
-/// These give a name away at its end, whatever its case and punctuation, and are a hint elsewhere.
-const PARTS: &str = "password passwd passphrase credential cookie apikey authkey accesskey \
-    secretkey privatekey subscriptionkey functionskey appkey applicationkey licensekey masterkey \
-    adminkey signingkey encryptionkey secretid accesstoken authtoken";
-/// These do so at the end of a name, and raise a doubt at the end of any other of its words.
+/// These give a name away wherever they are in it, whatever its case and punctuation.
+const PARTS: &str = "password passwd passphrase apikey authkey accesskey secretkey privatekey \
+    subscriptionkey functionskey appkey applicationkey licensekey masterkey adminkey signingkey \
+    encryptionkey secretid accesstoken authtoken";
+/// These do so at its end, and are a hint elsewhere.
+const HINTS: &str = "credential cookie";
+/// These do so at its end, and raise a doubt at the end of any other of its words.
 const ENDINGS: &str =
     "pwd secret token auth authorization authentication signature jwt bearer otp hmac";
 /// These raise a doubt as whole words.
@@ -44,7 +46,7 @@ pub enum Credential {
     No,
     /// As `x-acme-key` or `token-id`, which may as well be identifiers.
     Perhaps,
-    /// As `password-new` or `session-id`.
+    /// As `api-key-id` or `session-id`.
     Likely,
     Surely,
 }
@@ -60,12 +62,18 @@ impl Credential {
         }
         let letters = words.concat();
         let singular = letters.trim_end_matches('s');
+        let has_part =
+            PARTS.split(' ').any(|part| letters.contains(part)) || words.contains(&"secret");
         if matches!(words[..], [.., thing, "token"] if among(TOKENIZED, thing)) {
             Self::Likely
-        } else if has_ending(&letters) || PARTS.split(' ').any(|part| singular.ends_with(part)) {
-            Self::Surely
-        } else if PARTS.split(' ').chain(["session", "sessid"]).any(|part| letters.contains(part))
+        } else if has_ending(&letters)
+            || PARTS.split(' ').chain(HINTS.split(' ')).any(|part| singular.ends_with(part))
             || matches!(words[..], [.., "pass" | "pin"])
+            || (has_part && words.last() != Some(&"id"))
+        {
+            Self::Surely
+        } else if has_part
+            || HINTS.split(' ').chain(["session", "sessid"]).any(|part| letters.contains(part))
         {
             Self::Likely
         } else if words.iter().any(|word| has_ending(word) || among(DOUBTFUL, word))

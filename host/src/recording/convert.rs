@@ -156,7 +156,7 @@ impl RecordedMessage {
         }
         let headers = message.headers().map(|(name, value)| {
             // These bytes may hold the body, and credentials under names that cannot be read.
-            let withheld = !with_body && name == undecodable::BYTES.as_bytes();
+            let withheld = name == undecodable::BYTES.as_bytes();
             let value = if withheld { Some(MASK.as_bytes()) } else { value };
             (String::from_utf8_lossy(name).into_owned(), value.map(|value| Bytes(value.to_vec())))
         });

@@ -14,7 +14,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{percent_decode, percent_decode_str};
 
 use crate::config::{BrokerConfig, Config, HttpConfig};
-use crate::model::credential::{Credential, LONGEST_WORD, MASK, SHORTEST_UNNAMED, looks_random};
+use crate::model::credential::{
+    Credential, LONGEST_WORD, MASK, SHORTEST_UNNAMED, looks_random, names_credential,
+};
 use crate::model::{Error, Header, Message};
 
 /// A shorter secret is masked only as a whole word, or it would match ordinary text.
@@ -65,7 +67,7 @@ impl Secrets {
         for (name, value) in headers {
             let [name, value] = [name, value.unwrap_or_default()].map(String::from_utf8_lossy);
             if is_secret(&name, &value) {
-                all.to_mut().add_header(&value);
+                all.to_mut().add_header(&name, &value);
             }
         }
         all
@@ -137,7 +139,7 @@ impl Secrets {
         for &(name, value) in &pairs {
             let public = PUBLIC_HEADERS.iter().any(|public| public.eq_ignore_ascii_case(name));
             if is_secret(name, value) || (!public && !is_word(value)) {
-                self.add_header(value);
+                self.add_header(name, value);
             }
         }
         // A variable that only gives the address, which errors show, is left alone.
@@ -147,7 +149,8 @@ impl Secrets {
             let sent = in_path || pairs.iter().any(|(_, all)| all.contains(value));
             // A hook's path is often all that guards it.
             let hook = name.to_ascii_lowercase().ends_with("hook") && !is_word(value);
-            if (sent && is_secret(name, value)) || (in_path && (hook || looks_random(value))) {
+            let named = is_secret(name, value) || (names_credential(name) && !is_word(value));
+            if (sent && named) || (in_path && (hook || looks_random(value))) {
                 self.add(value);
             }
         }
@@ -163,13 +166,17 @@ impl Secrets {
     }
 
     /// A header's value, and the parts that a handler may quote alone.
-    fn add_header(&mut self, value: &str) {
+    fn add_header(&mut self, name: &str, value: &str) {
         let value = value.trim();
         self.add(value);
         let last = value.rsplit(' ').next().unwrap_or(value);
         let cookies = value.split([';', ',']).filter_map(|pair| pair.split_once('='));
-        let parts = cookies.map(|(_, part)| part.trim().trim_matches('"')).chain([last]);
-        parts.filter(|part| part.len() >= SHORTEST_UNNAMED).for_each(|part| self.add(part));
+        let cookies = cookies.map(|(name, part)| (name, part.trim().trim_matches('"')));
+        for (name, part) in cookies.chain([(name, last)]) {
+            if part.len() >= SHORTEST_UNNAMED && (!is_word(part) || is_secret(name, part)) {
+                self.add(part);
+            }
+        }
         if value.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("basic "))
             && let Ok(pair) = BASE64_STANDARD.decode(last)
             && let Some((_, password)) = String::from_utf8_lossy(&pair).split_once(':')
@@ -244,6 +251,9 @@ fn escape_at(text: &str) -> Option<(char, usize)> {
             Some((decoded.parse().ok()?, 3 * bytes))
         }),
         [b'\\', b'u', ..] => Some((code(text.get(2..6)?, 16)?, 6)),
+        [b'\\', b'n', ..] => Some(('\n', 2)),
+        [b'\\', b'r', ..] => Some(('\r', 2)),
+        [b'\\', b't', ..] => Some(('\t', 2)),
         [b'\\', quoted @ (b'\\' | b'/' | b'"' | b'\''), ..] => Some((char::from(*quoted), 2)),
         [b'&', rest @ ..] => {
             let name = &text[1..=rest.iter().take(9).position(|&byte| byte == b';')?];

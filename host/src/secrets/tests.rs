@@ -1,4 +1,5 @@
 use super::*;
+use crate::model::credential::names_credential;
 use crate::model::{Partition, Parts};
 
 fn masked(secrets: &Secrets, text: &str) -> String {
@@ -75,13 +76,28 @@ fn a_doubtful_header_is_masked_if_its_value_looks_like_a_secret() {
     for (name, value) in [
         ("x-acme-key", "k9Zq77xw"),
         ("x-token-eu", "12345678-1234-4234-8234-abcdef123456"),
-        ("db_pass", "hunter2"),
-        ("card-pin", "482913"),
+        ("api-key-id", "hunter2"),
         ("session-id", "8f14e45fceea"),
         ("x-credentials", "sesame"),
     ] {
         assert_eq!(masked(&in_header(name, value), value), MASK, "{name}");
     }
+}
+
+#[test]
+fn a_password_is_masked_whatever_it_looks_like_and_wherever_its_name_says_so() {
+    for name in "password_confirmation db_pass X-Api-Key-Prod card-pin client-secret-eu".split(' ')
+    {
+        for value in ["Summer!2024", "blue-otter-key", "swordfish", "4829"] {
+            assert_eq!(masked(&in_header(name, value), value), MASK, "{name}: {value}");
+        }
+    }
+}
+
+#[test]
+fn a_short_secret_is_masked_after_an_escaped_line_end() {
+    let secrets = in_header("x-token", "hunter2");
+    assert_eq!(masked(&secrets, r"a\nhunter2 b\thunter2 c\rhunter2"), r"a\n*** b\t*** c\r***");
 }
 
 #[test]
@@ -99,8 +115,10 @@ fn an_echo_is_masked_however_it_is_escaped() {
 
 #[test]
 fn the_parts_of_a_header_are_masked_alone() {
-    let cookie = in_header("Cookie", "theme=dark; sid=8f14e45fceea");
-    assert_eq!(masked(&cookie, "no session 8f14e45fceea in dark"), "no session *** in dark");
+    let cookie = in_header("Cookie", "consent=declined; sid=8f14e45fceea; token=sesame; ui=system");
+    let said = masked(&cookie, "8f14e45fceea and sesame declined by the system");
+    assert_eq!(said, "*** and *** declined by the system");
+    assert_eq!(masked(&in_header("Authorization", "Token sesame"), "not sesame"), "not ***");
     let basic = in_header("Authorization", "Basic bWU6aHVudGVyQDI=");
     assert_eq!(masked(&basic, "me cannot use hunter@2"), "me cannot use ***");
 }
@@ -149,7 +167,12 @@ fn a_header_with_countless_parts_masks_the_whole_text() {
 
 #[test]
 fn a_plain_word_in_a_configured_header_is_left_for_the_policy_to_match() {
-    let headers = [("X-Service", "payments"), ("X-Tenant", "k9Zq77xw"), ("X-Token", "opensesame")];
+    let headers = [
+        ("X-Service", "payments"),
+        ("X-Caller", "retake payments"),
+        ("X-Tenant", "k9Zq77xw"),
+        ("X-Token", "opensesame"),
+    ];
     let headers = headers.map(|(name, value)| (name.to_owned(), value.into())).into();
     let http = crate::config::HttpConfig {
         url: "http://localhost/".into(),
