@@ -84,11 +84,16 @@ impl Damage {
         let held = matches!(doubt, Doubt::Held(_));
         (self.line.begun, self.line.damaged) = (true, held || !whole);
         if !held {
-            if whole || !text.starts_with(b"{") {
-                self.depth = 0;
-                return;
-            }
-            (self.fields_depth, self.first_indent) = (self.depth + 1, self.line.indent);
+            let opened = match text {
+                [b'{', ..] if !whole => 1,
+                // A list of messages.
+                [b'[', ..] if !whole => 2,
+                _ => {
+                    self.depth = 0;
+                    return;
+                }
+            };
+            (self.fields_depth, self.first_indent) = (self.depth + opened, self.line.indent);
         }
         let (mut quoted, mut bytes) = (false, text.trim_ascii_end().iter());
         while let Some(byte) = bytes.next() {
@@ -99,7 +104,8 @@ impl Damage {
                 b'}' | b']' if !quoted => self.depth = self.depth.saturating_sub(1),
                 _ => {}
             }
-            self.wants_value = !quoted && b":[,".contains(byte);
+            let in_list = *byte == b',' && self.depth != self.fields_depth;
+            self.wants_value = !quoted && (in_list || b":[".contains(byte));
         }
     }
 }

@@ -204,6 +204,11 @@ fn no_part_of_a_message_of_several_lines_is_a_message() {
         ("{'key':'M','body':[||  {'key':'n','body':1}|]}|  {'key':'B'}", "!M !n !- B"),
         ("{'key':'M','body':[|{'key':'n'},|{'key':'o'}]}|{'key':'B'}", "!M !n !- !o !- B"),
         ("{|  'body': {|    'key': 'n'|  },|  'key': 17|}|{'key':'B'}", "!- !- !- !- !17 !- B"),
+        (
+            "[{|  'key': 'M',|  'body': [|    {},|    {'key':'n'}|  ]|}]|{}",
+            "!- !M !- !- !- !n !- !- -",
+        ),
+        ("[INFO] started|{'key':'B'}|[warn|{'key':'C'}", "!- B !- C"),
         ("{'key':'T','bo|{|  'key': 'M'|}|{'key':'B'}", "!T !- !M !- B"),
         ("{'key':'T','body':|{'key':'B'}|  {'key':'C'}|{}", "!T B C -"),
         ("  {'key':'T','body':'torn|  {}|  {'key':'B'}", "!T - B"),
@@ -216,8 +221,30 @@ fn no_part_of_a_message_of_several_lines_is_a_message() {
 }
 
 #[test]
+fn a_last_line_needs_its_end_only_where_it_could_be_a_value() {
+    assert_eq!(keys("{\"key\":\"T\",\n{\"key\":\"B\"}"), "!T B");
+    let read = Folder::with("{\"key\":\"T\",\"body\":[1,\n{\"key\":\"B\"}").read();
+    assert!(read.ends_with(" unfinished"), "{read}");
+}
+
+#[test]
+fn a_broken_json_body_leaves_its_content_type_for_the_repair() {
+    for (line, expected) in [
+        (r#"{"body": {"n":1,}}"#, &["application/json"][..]),
+        (r#"{"headers": {"Content-Type": "a/b"}, "body": [1,]}"#, &["a/b"]),
+        (r#"{"body": "torn"#, &[]),
+    ] {
+        let bad = Folder::with(format!("{line}\n")).messages().0.remove(0);
+        let types = bad.headers().filter(|(name, _)| name.eq_ignore_ascii_case(b"content-type"));
+        let types: Vec<_> = types.map(|(_, it)| str::from_utf8(it.unwrap()).unwrap()).collect();
+        assert_eq!(types, expected, "{line}");
+    }
+}
+
+#[test]
 fn any_text_gives_the_same_messages_however_it_grows_and_restarts() {
-    let pieces = "{|}|{}|\n|\r\n| |\"key\":|\"k\"|1|,|\u{feff}|x|{\"key\":1}|{\"body\":[\n|]|\"|\\";
+    let pieces =
+        "{|}|{}|\n|\r\n| |\"key\":|\"k\"|1|,|\u{feff}|x|{\"key\":1}|{\"body\":[\n|[|]|\"|\\";
     let pieces: Vec<_> = pieces.split('|').collect();
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);

@@ -252,7 +252,11 @@ impl Topic {
         let doubt = self.place.damage.doubt(text);
         let decoded = match doubt {
             _ if !is_new => None,
-            Doubt::Pending if edge == Edge::FileEnd => return Err(self.unfinished()),
+            Doubt::Pending if edge == Edge::FileEnd => {
+                let cause = "the last line may continue the broken message before it: it is read \
+                             once it has a line end";
+                return Err(Stop::Unfinished(self.at(cause)));
+            }
             Doubt::Held(cause) => Some(Err(cause.into())),
             Doubt::None | Doubt::Pending => Some(self.decode(text)),
         };
