@@ -242,7 +242,8 @@ fn a_credential_cannot_be_the_ordering_key() {
     assert!(!error.contains("hunter2"), "{error}");
     let ordinary = "customer partition-key x-warehouse-key authorization-id session_id sessionId \
         chat-session-id chat-session authorization_code token_address account_key_v2 \
-        credential_id card_token api-key-id";
+        credential_id card_token api-key-id api-key-owner ce_accesskeyid boarding-pass gpio-pin \
+        password-reset-request";
     for header in ordinary.split(' ') {
         keyed(header).unwrap();
     }

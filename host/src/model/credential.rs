@@ -3,13 +3,16 @@
 /// What stands in place of a credential.
 pub const MASK: &str = "***";
 
-/// These give a name away wherever they are in it, whatever its case and punctuation.
-const PARTS: &str = "password passwd passphrase apikey authkey accesskey secretkey privatekey \
-    subscriptionkey functionskey appkey applicationkey licensekey masterkey adminkey signingkey \
-    encryptionkey secretid accesstoken authtoken";
-/// These do so at its end, and are a hint elsewhere.
-const HINTS: &str = "credential cookie";
-/// These do so at its end, and raise a doubt at the end of any other of its words.
+/// These give a name away at its end, whatever its case and punctuation, and are a hint elsewhere.
+const PARTS: &str = "password passwd passphrase credential cookie apikey authkey accesskey \
+    secretkey privatekey subscriptionkey functionskey appkey applicationkey licensekey masterkey \
+    adminkey signingkey encryptionkey secretid accesstoken authtoken clientsecret";
+/// Last words that only say which of several it is, as in `password-new`.
+const QUALIFIERS: &str = "new old current previous next confirm confirmation repeat primary \
+    secondary admin prod production live staging test dev sandbox eu us";
+/// Before `pass`, these make it a password.
+const SIGNING_IN: &str = "db database sql user admin root login auth smtp mail ftp proxy new old";
+/// These give a name away at its end, and raise a doubt at the end of any other of its words.
 const ENDINGS: &str =
     "pwd secret token auth authorization authentication signature jwt bearer otp hmac";
 /// These raise a doubt as whole words.
@@ -33,6 +36,7 @@ const ISSUED: &str = "sk_live_ sk_test_ rk_live_ whsec_ ghp_ glpat- xoxb-";
 
 /// A value that nothing names as a credential counts as one from this length.
 pub(crate) const SHORTEST_UNNAMED: usize = 6;
+const SHORTEST_PIN: usize = 4;
 /// The last group of a UUID has this many hex digits.
 const SHORTEST_HEX: usize = 12;
 /// A shorter run of letters and digits is not taken for a random one.
@@ -61,19 +65,18 @@ impl Credential {
             return Self::No;
         }
         let letters = words.concat();
-        let singular = letters.trim_end_matches('s');
-        let has_part =
-            PARTS.split(' ').any(|part| letters.contains(part)) || words.contains(&"secret");
+        let last = words.iter().rposition(|word| !among(QUALIFIERS, word)).unwrap_or(0);
+        let stem = words[..=last].concat();
+        let is_pass = words[last] == "pass" && (last == 0 || among(SIGNING_IN, words[last - 1]));
         if matches!(words[..], [.., thing, "token"] if among(TOKENIZED, thing)) {
             Self::Likely
         } else if has_ending(&letters)
-            || PARTS.split(' ').chain(HINTS.split(' ')).any(|part| singular.ends_with(part))
-            || matches!(words[..], [.., "pass" | "pin"])
-            || (has_part && words.last() != Some(&"id"))
+            || PARTS.split(' ').any(|part| stem.trim_end_matches('s').ends_with(part))
+            || is_pass
         {
             Self::Surely
-        } else if has_part
-            || HINTS.split(' ').chain(["session", "sessid"]).any(|part| letters.contains(part))
+        } else if PARTS.split(' ').chain(["session", "sessid"]).any(|part| letters.contains(part))
+            || matches!(words[last], "pass" | "pin" | "secret")
         {
             Self::Likely
         } else if words.iter().any(|word| has_ending(word) || among(DOUBTFUL, word))
@@ -89,11 +92,10 @@ impl Credential {
     /// policies match, so the less the name says, the more the value has to.
     pub(crate) fn hides(self, value: &str) -> bool {
         let value = value.trim();
-        let is_code = |run: &str| run.len() >= SHORTEST_UNNAMED && numbers(run) > 0;
         match self {
             Self::No => false,
             Self::Perhaps => looks_random(value),
-            Self::Likely => looks_random(value) || runs(value).any(is_code),
+            Self::Likely => looks_random(value) || looks_chosen(value),
             Self::Surely => value.len() > 1 && !among(TRIVIAL, value),
         }
     }
@@ -128,6 +130,15 @@ fn runs(text: &str) -> impl Iterator<Item = &str> {
 /// How many runs of digits `text` has.
 fn numbers(text: &str) -> usize {
     text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty()).count()
+}
+
+/// Whether `text` is like a PIN, or like a password that someone made up.
+fn looks_chosen(text: &str) -> bool {
+    let is_pin = text.len() >= SHORTEST_PIN && text.bytes().all(|byte| byte.is_ascii_digit());
+    let has_symbol = text.contains(['!', '#', '$', '%', '&', '*', '+', '?', '^', '~']);
+    is_pin
+        || (has_symbol && text.len() >= SHORTEST_UNNAMED && !text.contains(' '))
+        || runs(text).any(|run| run.len() >= SHORTEST_UNNAMED && numbers(run) > 0)
 }
 
 /// Whether `text` has a run of letters and digits that is neither a word nor camelCase. A word may

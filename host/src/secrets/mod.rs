@@ -25,6 +25,7 @@ const SHORTEST_FRAGMENT: usize = 8;
 const SEARCHED: usize = 64 << 10;
 /// With this many secrets, a search costs too much and every text is masked whole.
 const MOST: usize = 500;
+const ESCAPES: [char; 3] = ['%', '\\', '&'];
 const PUBLIC_HEADERS: [&str; 4] = ["host", "user-agent", "content-type", "accept"];
 
 /// Known credentials. Text that merely looks like one is masked too, so the default is of use.
@@ -94,7 +95,7 @@ impl Secrets {
         patterns::find(text, &mut spans);
         self.find(text, &mut spans);
         // An echo may be escaped in any number of ways, so it is the text that is decoded.
-        if !self.0.is_empty() && text.contains(['%', '\\', '&']) {
+        if !self.0.is_empty() && text.contains(ESCAPES) {
             let (plain, origins) = unescape(text);
             let from = spans.len();
             self.find(&plain, &mut spans);
@@ -117,7 +118,10 @@ impl Secrets {
         if self.0.len() >= MOST {
             return;
         }
-        for form in [secret.into(), percent_decode_str(secret).decode_utf8_lossy()] {
+        // An echo is searched without its escapes, which also undoes any that are the secret's own.
+        let unescaped = secret.contains(ESCAPES).then(|| unescape(secret).0.into());
+        let decoded = percent_decode_str(secret).decode_utf8_lossy();
+        for form in [secret.into(), decoded].into_iter().chain(unescaped) {
             let form = form.trim();
             if !form.is_empty() && form != MASK && !self.0.iter().any(|known| known == form) {
                 self.0.push(form.to_owned());

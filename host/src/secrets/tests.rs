@@ -66,6 +66,10 @@ fn an_ordinary_value_is_left_for_the_policy_to_match() {
         ("requires-auth", "False"),
         ("auth-error", "insufficient_funds"),
         ("session_id", "chat-42"),
+        ("x-auth-keycloak-realm", "payments"),
+        ("api-key-tier", "free"),
+        ("password-reset-channel", "email"),
+        ("authorization-confirmation", "approved"),
     ] {
         assert_eq!(masked(&in_header(name, value), value), value, "{name}");
     }
@@ -77,6 +81,8 @@ fn a_doubtful_header_is_masked_if_its_value_looks_like_a_secret() {
         ("x-acme-key", "k9Zq77xw"),
         ("x-token-eu", "12345678-1234-4234-8234-abcdef123456"),
         ("api-key-id", "hunter2"),
+        ("card-pin", "4829"),
+        ("password-of-bob", "Tiger#Lily"),
         ("session-id", "8f14e45fceea"),
         ("x-credentials", "sesame"),
     ] {
@@ -86,8 +92,7 @@ fn a_doubtful_header_is_masked_if_its_value_looks_like_a_secret() {
 
 #[test]
 fn a_password_is_masked_whatever_it_looks_like_and_wherever_its_name_says_so() {
-    for name in "password_confirmation db_pass X-Api-Key-Prod card-pin client-secret-eu".split(' ')
-    {
+    for name in "password_confirmation db_pass X-Api-Key-Prod client-secret-eu".split(' ') {
         for value in ["Summer!2024", "blue-otter-key", "swordfish", "4829"] {
             assert_eq!(masked(&in_header(name, value), value), MASK, "{name}: {value}");
         }
@@ -98,6 +103,14 @@ fn a_password_is_masked_whatever_it_looks_like_and_wherever_its_name_says_so() {
 fn a_short_secret_is_masked_after_an_escaped_line_end() {
     let secrets = in_header("x-token", "hunter2");
     assert_eq!(masked(&secrets, r"a\nhunter2 b\thunter2 c\rhunter2"), r"a\n*** b\t*** c\r***");
+}
+
+#[test]
+fn a_secret_that_has_an_escape_of_its_own_is_masked() {
+    for secret in [r"ab\tcd&ef", r"ab\/cd&ef", "ab%41cd&ef"] {
+        let echo = secret.replace('&', "&amp;");
+        assert_eq!(masked(&in_header("x-password", secret), &echo), MASK, "{secret}");
+    }
 }
 
 #[test]
@@ -139,6 +152,7 @@ fn unknown_credentials_are_told_by_their_surroundings() {
     }
     for prose in [
         "invalid token: expired",
+        r#"{"api_key_error":"expired","pin":"incorrect","boarding_pass":"void"} password_check=bad"#,
         r#"{"credential_state":"expired","credential_id":"primary"} has_password=false"#,
         r#"no row with order_key=17, token_expired=true, {"key": "c-17"}"#,
         r#"{"password": "is required"}"#,

@@ -11,13 +11,12 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use crate::broker::Letter;
-use crate::model::{self, Header, Message, Packer, Pairs, Partition, Parts};
+use crate::model::{self, Message, Packer, Pairs, Partition, Parts};
 
 /// The `native` part of a message whose body was a JSON value.
 const JSON: &[u8] = b"j";
 /// The same, where the line named no content type and the first header was added to give one.
 const JSON_TYPED_HERE: &[u8] = b"t";
-pub const JSON_TYPE: Header<'_> = (b"content-type", Some(b"application/json"));
 
 /// An unknown field is refused: a misspelt `body` would otherwise make an empty message.
 #[derive(Default, Deserialize)]
@@ -52,11 +51,6 @@ impl Line<'_> {
         }))
     }
 
-    pub fn has_content_type(&self) -> bool {
-        let mut headers = self.headers.iter().flat_map(|pairs| &pairs.0);
-        headers.any(|(name, _)| name.0.eq_ignore_ascii_case(JSON_TYPE.0))
-    }
-
     pub fn pack(
         &self,
         packer: &mut Packer,
@@ -66,9 +60,12 @@ impl Line<'_> {
         let headers = self.headers.as_ref().map_or(&[][..], |pairs| &pairs.0);
         let content = self.content()?;
         let body = content.as_ref().map(Text::bytes);
-        let native = (self.body.filter(|raw| !is_text(raw)))
-            .map(|_| if self.has_content_type() { JSON } else { JSON_TYPED_HERE });
-        let added = (native == Some(JSON_TYPED_HERE)).then_some(JSON_TYPE);
+        let native = self.body.filter(|raw| !is_text(raw)).map(|_| {
+            let named = |name: &Text<'_>| name.0.eq_ignore_ascii_case(b"content-type");
+            if headers.iter().any(|(name, _)| named(name)) { JSON } else { JSON_TYPED_HERE }
+        });
+        let content_type = (&b"content-type"[..], Some(&b"application/json"[..]));
+        let added = (native == Some(JSON_TYPED_HERE)).then_some(content_type);
         let own =
             headers.iter().map(|(name, value)| (name.bytes(), value.as_ref().map(Text::bytes)));
         let key = self.key.as_ref().map(Text::bytes);

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::line::{JSON_TYPE, Line, Text, first};
+use super::line::{Line, Text, first};
 use crate::model::undecodable;
 
 /// The fields and headers that are sound and that no broken syntax precedes, marked as undecodable.
@@ -11,17 +11,13 @@ use crate::model::undecodable;
 pub fn line<'a>(text: &'a [u8], reason: &'a str, kept: &'a [u8]) -> Line<'a> {
     let mut line = Line::default();
     let headers = &mut line.headers.get_or_insert_default().0;
-    let mut json = false;
     for (name, rest) in fields(text) {
         match &name.bytes().to_ascii_lowercase()[..] {
             b"key" => line.key = value(rest).flatten(),
             b"headers" => {
                 headers.extend(fields(rest).filter_map(|(name, rest)| Some((name, value(rest)?))));
             }
-            b"body" => {
-                line.body = value(rest).flatten();
-                json = matches!(rest.trim_ascii_start(), [b'{' | b'[', ..]);
-            }
+            b"body" => line.body = value(rest).flatten(),
             b"body_base64" => line.body_base64 = value(rest).flatten(),
             _ => {}
         }
@@ -31,11 +27,6 @@ pub fn line<'a>(text: &'a [u8], reason: &'a str, kept: &'a [u8]) -> Line<'a> {
     if !matches!(line.content(), Ok(Some(_))) {
         // Empty, as no body at all would be a tombstone.
         (line.body, line.body_base64) = (None, Some(b""[..].into()));
-        // For the body that a redrive gives it.
-        if json && !line.has_content_type() {
-            let (name, value) = JSON_TYPE;
-            line.headers.get_or_insert_default().0.insert(0, (name.into(), value.map(Text::from)));
-        }
     }
     line
 }
