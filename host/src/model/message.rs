@@ -212,7 +212,9 @@ impl Message {
         let parts = Parts { body: Some(body), ..self.parts() };
         let headers =
             self.headers().filter(|(name, _)| !(self.undecodable && undecodable::is_mark(name)));
-        let edited = Self::new(&self.partition, parts, headers);
+        let lost_type = (self.undecodable && undecodable::lacks_json_type(self, body))
+            .then_some((&b"content-type"[..], Some(&b"application/json"[..])));
+        let edited = Self::new(&self.partition, parts, headers.chain(lost_type));
         Self { key: self.key.clone(), attempt: self.attempt, ..edited }
     }
 

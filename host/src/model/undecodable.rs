@@ -19,6 +19,13 @@ pub fn is_mark(header: &[u8]) -> bool {
     [REASON, BYTES].iter().any(|mark| mark.as_bytes() == header)
 }
 
+/// Whether `body` mends `message` with JSON, and no content type could be read.
+pub(super) fn lacks_json_type(message: &Message, body: &[u8]) -> bool {
+    !message.headers().any(|(name, _)| name.eq_ignore_ascii_case(b"content-type"))
+        && matches!(body.trim_ascii_start(), [b'{' | b'[', ..])
+        && serde_json::from_slice::<serde::de::IgnoredAny>(body).is_ok()
+}
+
 /// The error that takes the place of a call to the handler, if `message` is such a one.
 pub fn refusal(message: &Message) -> Option<Error> {
     message.is_undecodable().then(|| {

@@ -11,7 +11,8 @@ use crate::model::undecodable;
 pub fn line<'a>(text: &'a [u8], reason: &'a str, kept: &'a [u8]) -> Line<'a> {
     let mut line = Line::default();
     let headers = &mut line.headers.get_or_insert_default().0;
-    for (name, rest) in fields(text) {
+    // The first message of a list is on the line that opens it.
+    for (name, rest) in fields(text.strip_prefix(b"[").unwrap_or(text)) {
         match &name.bytes().to_ascii_lowercase()[..] {
             b"key" => line.key = value(rest).flatten(),
             b"headers" => {

@@ -208,6 +208,7 @@ fn no_part_of_a_message_of_several_lines_is_a_message() {
             "[{|  'key': 'M',|  'body': [|    {},|    {'key':'n'}|  ]|}]|{}",
             "!- !M !- !- !- !n !- !- -",
         ),
+        ("[{'key':'a'},| {'key':'b'}]|{'key':'B'}", "!a !b !- B"),
         ("[INFO] started|{'key':'B'}|[warn|{'key':'C'}", "!- B !- C"),
         ("{'key':'T','bo|{|  'key': 'M'|}|{'key':'B'}", "!T !- !M !- B"),
         ("{'key':'T','body':|{'key':'B'}|  {'key':'C'}|{}", "!T B C -"),
@@ -228,14 +229,16 @@ fn a_last_line_needs_its_end_only_where_it_could_be_a_value() {
 }
 
 #[test]
-fn a_broken_json_body_leaves_its_content_type_for_the_repair() {
-    for (line, expected) in [
-        (r#"{"body": {"n":1,}}"#, &["application/json"][..]),
-        (r#"{"headers": {"Content-Type": "a/b"}, "body": [1,]}"#, &["a/b"]),
-        (r#"{"body": "torn"#, &[]),
+fn a_repair_with_json_gets_the_content_type_that_was_lost() {
+    for (line, body, expected) in [
+        (r#"{"body": {"n":1,}}"#, "{}", &["application/json"][..]),
+        ("{", " [1]\n", &["application/json"]),
+        (r#"{"headers": {"Content-Type": "a/b"}, "body": [1,]}"#, "[1]", &["a/b"]),
+        (r#"{"body": "torn"#, "[torn]", &[]),
+        (r#"{"body": "sound"}"#, "{}", &[]),
     ] {
-        let bad = Folder::with(format!("{line}\n")).messages().0.remove(0);
-        let types = bad.headers().filter(|(name, _)| name.eq_ignore_ascii_case(b"content-type"));
+        let mended = Folder::with(format!("{line}\n")).messages().0[0].with_body(body.as_bytes());
+        let types = mended.headers().filter(|(name, _)| name.eq_ignore_ascii_case(b"content-type"));
         let types: Vec<_> = types.map(|(_, it)| str::from_utf8(it.unwrap()).unwrap()).collect();
         assert_eq!(types, expected, "{line}");
     }
