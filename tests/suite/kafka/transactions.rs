@@ -17,18 +17,23 @@ struct Former<'a> {
 
 impl<'a> Former<'a> {
     fn begin(rig: &'a Rig<Kafka>, cut: u64) -> Self {
+        let former = Self::unnamed(rig, cut);
+        let topic = ledger(rig);
+        let record = BaseRecord::to(&topic).partition(0).key("voucher").payload(&former.voucher);
+        former.producer.send(record).unwrap();
+        former.producer.flush(PATIENCE).unwrap();
+        former
+    }
+
+    /// One that the ledger does not name, as after compaction.
+    fn unnamed(rig: &'a Rig<Kafka>, cut: u64) -> Self {
         let id = format!("retake.{}.{}", rig.name, fastrand::u64(..));
         let mut config = client(&rig.site.address);
         config.set("transactional.id", &id).set("transaction.timeout.ms", "900000");
         let producer: BaseProducer = config.create().unwrap();
         producer.init_transactions(PATIENCE).unwrap();
         producer.begin_transaction().unwrap();
-        let (topic, voucher) = (ledger(rig), format!("retake/1 {cut} 7 {id}"));
-        producer
-            .send(BaseRecord::to(&topic).partition(0).key("voucher").payload(&voucher))
-            .unwrap();
-        producer.flush(PATIENCE).unwrap();
-        Self { rig, producer, voucher }
+        Self { rig, producer, voucher: format!("retake/1 {cut} 7 {id}") }
     }
 
     fn add_offset(&self) {
@@ -43,6 +48,18 @@ impl<'a> Former<'a> {
     fn commit(&self) {
         self.producer.commit_transaction(PATIENCE).unwrap();
     }
+}
+
+fn on_both_protocols(test: fn(&Rig<Kafka>)) {
+    std::thread::scope(|scope| {
+        for protocol in ["classic", "consumer"] {
+            scope.spawn(move || {
+                let rig = rig(1);
+                rig.configure(&format!("source.properties.'group.protocol' = '{protocol}'"));
+                test(&rig);
+            });
+        }
+    });
 }
 
 #[test]
@@ -61,15 +78,43 @@ fn a_crash_before_the_offset_follows_its_transaction_repeats_nothing() {
 #[test]
 #[ignore = "needs Kafka"]
 fn an_offset_that_stays_pending_is_aborted() {
-    let rig = rig(1);
-    rig.drain();
-    rig.produce("A1 A2 A3");
-    let former = Former::begin(&rig, 2);
-    former.commit();
-    former.producer.begin_transaction().unwrap();
-    former.add_offset();
-    rig.drain();
-    assert_eq!(rig.service.story("A"), "A1 A2 A3");
+    on_both_protocols(|rig| {
+        rig.drain();
+        rig.produce("A1 A2 A3");
+        let former = Former::begin(rig, 2);
+        former.commit();
+        former.producer.begin_transaction().unwrap();
+        former.add_offset();
+        let run = rig.retake("run --drain");
+        assert!(run.code == Some(0) && !run.stderr.contains("keeps pending"), "{run:?}");
+        assert_eq!(rig.service.story("A"), "A1 A2 A3");
+    });
+}
+
+/// A coordinator that has loaded badly keeps such an offset until it is restarted.
+#[test]
+#[ignore = "needs Kafka"]
+fn an_offset_that_nobody_can_abort_stalls_and_repeats_nothing() {
+    on_both_protocols(|rig| {
+        rig.service.fail("B1", 400);
+        rig.produce("A1 B1");
+        rig.drain();
+        let former = Former::unnamed(rig, 1);
+        former.add_offset();
+        rig.produce("A2 B2");
+        // This asks for the offsets too, before it joins.
+        rig.configure("source.start = 'latest'");
+        let mut host = rig.start();
+        host.wait_for_log("Kafka keeps pending");
+        rig.service.wait_for("A", "A1 A2");
+        wait_until(|| rig.held() == "B1:dead B2:parked");
+        rig.retake("status").ok();
+        host.stop();
+
+        former.commit();
+        rig.drain();
+        assert_eq!([rig.service.story("A"), rig.held()], ["A1 A2", "B1:dead B2:parked"]);
+    });
 }
 
 #[test]

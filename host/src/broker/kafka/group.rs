@@ -13,6 +13,7 @@ use tokio::sync::mpsc;
 use super::client::{Reporter, TIMEOUT, revoke_patience};
 use super::fetched::Queue;
 use super::identity::Identity;
+use super::phantoms::Phantoms;
 use super::pieces::Splitter;
 use super::standing::{CALM, Round, Standing};
 use crate::broker::Event;
@@ -46,6 +47,7 @@ pub(super) struct Group {
     /// no partition may be given up between the check that we own it and the commit's end.
     pub committing: Mutex<()>,
     standing: Mutex<Standing>,
+    pub phantoms: Arc<Phantoms>,
     classic: bool,
     stopped: AtomicBool,
     patience: Duration,
@@ -55,13 +57,19 @@ pub(super) struct Group {
 }
 
 impl Group {
-    pub fn new(events: &mpsc::Sender<Event>, drain_timeout: Duration, classic: bool) -> Self {
+    pub fn new(
+        events: &mpsc::Sender<Event>,
+        drain_timeout: Duration,
+        classic: bool,
+        phantoms: Arc<Phantoms>,
+    ) -> Self {
         let group = Self {
             holdings: Mutex::default(),
             changes: AtomicU64::new(0),
             changed: Condvar::new(),
             committing: Mutex::default(),
             standing: Mutex::default(),
+            phantoms,
             classic,
             stopped: AtomicBool::new(false),
             patience: revoke_patience(drain_timeout),
@@ -255,6 +263,10 @@ impl ConsumerContext for Group {
             Rebalance::Assign(list) => {
                 if let Some(queue) = self.queue.get().and_then(Weak::upgrade) {
                     list.elements().iter().for_each(|it| queue.attach(it.topic(), it.partition()));
+                }
+                if let Err(error) = self.phantoms.place(list) {
+                    tracing::warn!(error = format!("{error:#}"), "cannot get the group's offsets");
+                    self.standing().spend_in(CALM);
                 }
             }
             Rebalance::Revoke(list) => self.revoke(member, |partition| {

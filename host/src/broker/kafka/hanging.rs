@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use rdkafka::consumer::Consumer;
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message as _, Offset};
-use tracing::warn;
+use tracing::{debug, warn};
 
 use super::admin::{Admin, list};
 use super::client::Clients;
@@ -61,9 +61,14 @@ pub(super) fn end(clients: &Clients, admin: &Admin, ledger: &str, indexes: &[u32
         for &index in indexes {
             producer.write(ledger, index, &Voucher::new(0, &id), &[])?;
         }
-        // Any offset brings the group's partition in. Nothing reads those of a ledger.
+        // Any offset brings the group's partition in, even one that the group then refuses, as it
+        // does a stranger's on the newer protocol. Nothing reads those of a ledger.
         let group = reader.consumer.group_metadata().context("the consumer has no group")?;
-        producer.add_offsets(list(ledger, indexes, Offset::Offset(0)), &group.into())?;
+        if let Err(error) =
+            producer.add_offsets(list(ledger, indexes, Offset::Offset(0)), &group.into())
+        {
+            debug!(error = format!("{error:#}"), "the offset that is to be aborted was refused");
+        }
         producer.abort()?;
     }
     Ok(())

@@ -13,6 +13,7 @@ mod hanging;
 mod headers;
 mod identity;
 mod ledger;
+mod phantoms;
 mod pieces;
 mod poller;
 mod position;

@@ -1,7 +1,7 @@
 //! Restores the ledgers of one source's partitions as they are assigned, then follows them for
 //! commands.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message as _, Offset};
+use rdkafka::{Message as _, Offset, TopicPartitionList};
 use tokio::runtime::Handle;
 use tracing::{error, warn};
 
@@ -50,6 +50,8 @@ struct Work {
     followed: BTreeMap<u32, Followed>,
     assigned: BTreeMap<u32, Arc<Holding>>,
     waiting: Waiting,
+    /// Those of `assigned` whose hanging transactions have been aborted.
+    aborted: BTreeSet<u32>,
     /// Those with at most a marker left to read. Kafka reports an end only when a fetch has waited
     /// in vain, which would add that wait to each handover.
     ending: Vec<u32>,
@@ -130,6 +132,7 @@ impl Restorer {
         }
         holdings.retain(|holding| !work.followed.contains_key(&holding.partition.index));
         work.assigned = holdings.into_iter().map(|held| (held.partition.index, held)).collect();
+        work.aborted.retain(|index| work.assigned.contains_key(index));
         work.waiting.set(work.assigned.keys().copied());
         Ok(())
     }
@@ -142,6 +145,7 @@ impl Restorer {
         let hanging = work.waiting.failed(error.is::<Open>(), Instant::now());
         if !hanging.is_empty() {
             hanging::end(&self.clients, &self.admin, &self.reader.topic, &hanging)?;
+            work.aborted.extend(hanging);
         }
         Err(error)
     }
@@ -156,8 +160,12 @@ impl Restorer {
         let reply = consumer.committed_offsets(list(source, indexes, Offset::Invalid), PATIENCE);
         // librdkafka asks again for as long as an offset is pending.
         let code = reply.as_ref().err().and_then(KafkaError::rdkafka_error_code);
-        ensure!(!matches!(code, Some(Code::OperationTimedOut | Code::UnstableOffsetCommit)), Open);
-        let reply = reply?;
+        let reply = if matches!(code, Some(Code::OperationTimedOut | Code::UnstableOffsetCommit)) {
+            ensure!(indexes.iter().all(|index| work.aborted.contains(index)), Open);
+            self.look_past(indexes)?
+        } else {
+            reply?
+        };
         let committed = offsets_in(&reply, source, indexes)?;
         let first = bounds(consumer, source, indexes, Offset::Beginning)?;
         let end = bounds(&*self.admin.probe, source, indexes, Offset::End)?;
@@ -168,6 +176,7 @@ impl Restorer {
 
         for (at, index) in indexes.iter().enumerate() {
             let holding = work.assigned.remove(index).expect("only what is assigned waits");
+            work.aborted.remove(index);
             let offset = reply.find_partition(source, indexes[at] as i32);
             let voucher = offset.and_then(|offset| Voucher::parse(offset.metadata().as_bytes()));
             let followed = Followed {
@@ -186,6 +195,17 @@ impl Restorer {
             work.ending.extend((ledger_end[at] == 0).then_some(index));
         }
         Ok(())
+    }
+
+    fn look_past(&self, indexes: &[u32]) -> Result<TopicPartitionList> {
+        let (source, phantoms) = (&*self.source, &self.group.phantoms);
+        let reply = phantoms.look_past(list(source, indexes, Offset::Invalid))?;
+        warn!(source, ?indexes, "going on without an offset that Kafka keeps pending");
+        // This member waits for that offset too, and the next one will not.
+        if phantoms.meet() {
+            self.group.standing().spend_in(Duration::ZERO);
+        }
+        Ok(reply)
     }
 
     fn take(&self, followed: &mut Followed, message: &BorrowedMessage<'_>) {

@@ -11,6 +11,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::client::create;
 use super::group::{Group, Member};
+use super::phantoms::Phantoms;
 use super::poller::Poller;
 use super::restore::Restorer;
 use super::standing::CALM;
@@ -30,9 +31,11 @@ pub(super) async fn run(kafka: &Kafka, mut link: Link) -> Result<()> {
         start::skip_backlog(kafka).await?;
     }
     let mut partitions = kafka.partitions().await.map_or(0, |all| all.len());
+    let phantoms = Phantoms::new(&kafka.clients);
     loop {
         let (ended_in, mut ended) = unbounded_channel();
-        let outcome = serve(kafka, &mut link, &mut partitions, ended_in, &mut ended).await;
+        let outcome =
+            serve(kafka, &mut link, &mut partitions, &phantoms, ended_in, &mut ended).await;
         let left = tokio::time::timeout(LEAVE, async { while ended.recv().await.is_some() {} });
         if outcome.is_err() || link.requests.is_closed() {
             drop(link);
@@ -48,11 +51,12 @@ async fn serve(
     kafka: &Kafka,
     Link { events, intake, requests }: &mut Link,
     partitions: &mut usize,
+    phantoms: &Arc<Phantoms>,
     ended_in: UnboundedSender<Result<()>>,
     ended: &mut UnboundedReceiver<Result<()>>,
 ) -> Result<()> {
     let drain_timeout = kafka.config.handler.drain_timeout;
-    let group = Group::new(events, drain_timeout, kafka.clients.is_classic());
+    let group = Group::new(events, drain_timeout, kafka.clients.is_classic(), Arc::clone(phantoms));
     let member: Arc<Member> = Arc::new(create(&kafka.clients.member(drain_timeout), group)?);
     let stopper = Stopper(Arc::clone(member.context()));
     let (checkpoints, checkpoints_out) = mpsc::channel();
