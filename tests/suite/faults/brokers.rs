@@ -27,6 +27,11 @@ pub trait Brokers {
     fn start_node(&self, node: usize);
     fn remove(site: &Self::Site, destination: &str);
 
+    /// Does what the manual asks of an operator whose hosts stand still, if it asks anything.
+    fn tend(&self) -> bool {
+        false
+    }
+
     /// Carries out one of `OWN_FAULTS`.
     fn inject(_: &Rig<Self::Site>, fault: Fault) {
         unreachable!("{fault:?}");
@@ -103,6 +108,15 @@ impl Brokers for KafkaNodes {
 
     fn start_node(&self, node: usize) {
         self.nodes[node].start();
+    }
+
+    /// On the newer protocol, a coordinator that has loaded badly needs a clean restart.
+    fn tend(&self) -> bool {
+        let mut nodes = self.nodes.iter().filter(|_| self.protocol == "consumer");
+        let Some(node) = nodes.find(|node| node.has_loaded_badly()) else { return false };
+        node.end("stop");
+        node.start();
+        true
     }
 
     fn remove(site: &Kafka, destination: &str) {

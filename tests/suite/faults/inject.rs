@@ -161,7 +161,7 @@ impl<B: Brokers> Run<B> {
         self.mood.lock().unwrap().slow = false;
     }
 
-    fn doubt(&mut self, hosts: &[String], from: Instant) {
+    pub fn doubt(&mut self, hosts: &[String], from: Instant) {
         let until = Instant::now();
         self.doubts.extend(hosts.iter().map(|host| Doubt { host: host.clone(), from, until }));
     }

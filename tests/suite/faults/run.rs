@@ -39,6 +39,8 @@ pub struct Run<B: Brokers> {
     pub copies: Copies,
     /// Partitions that were taken from a frozen or stalled host.
     pub seized: usize,
+    /// How often the brokers needed an operator.
+    tended: usize,
     /// Messages for each fault.
     slice: usize,
     progress: Progress,
@@ -70,6 +72,7 @@ impl<B: Brokers> Run<B> {
             produced: Vec::new(),
             copies: Copies::default(),
             seized: 0,
+            tended: 0,
             progress: Progress::default(),
             began: Instant::now(),
         };
@@ -160,6 +163,8 @@ impl<B: Brokers> Run<B> {
                 return;
             } else if now > count {
                 (count, moved, looked) = (now, Instant::now(), Instant::now());
+            } else if moved.elapsed() > PATIENCE / 2 && self.tend() {
+                moved = Instant::now();
             } else if looked.elapsed() > IDLE {
                 self.redrive();
                 looked = Instant::now();
@@ -175,6 +180,17 @@ impl<B: Brokers> Run<B> {
             }
             std::thread::sleep(Duration::from_millis(20));
         }
+    }
+
+    fn tend(&mut self) -> bool {
+        let from = Instant::now();
+        let restarted = self.brokers.tend();
+        if restarted {
+            let everyone: Vec<_> = self.hosts.iter().map(|host| host.name.clone()).collect();
+            self.doubt(&everyone, from);
+            self.tended += 1;
+        }
+        restarted
     }
 
     pub fn standing(&mut self) -> String {
@@ -209,8 +225,10 @@ impl<B: Brokers> Run<B> {
         format!(
             "{}, {calls} calls, none lost or out of order, {duplicates} duplicates, \
              {poisoned} deaths by poison and {exhausted} by spent attempts, {copies} copies \
-             checked, {lost} leases lost, {seized} taken from a silent host",
-            self.standing()
+             checked, {lost} leases lost, {seized} taken from a silent host, {} restarts by an \
+             operator",
+            self.standing(),
+            self.tended
         )
     }
 }

@@ -55,11 +55,11 @@ fn a_group_outlasts_the_members_that_its_coordinator_forgot_to_time_out() {
     node.end("kill");
     host.kill();
 
-    let [settings, log] = ["server.properties", "log"].map(|name| node.dir.path().join(name));
+    let settings = node.dir.path().join("server.properties");
     let hasty = "broker.session.timeout.ms=1500\nbroker.heartbeat.interval.ms=100\n";
     fs::write(&settings, fs::read_to_string(&settings).unwrap() + hasty).unwrap();
     node.start();
-    wait_until(|| fs::read_to_string(&log).unwrap().contains("Ignored load completion"));
+    wait_until(|| node.has_loaded_badly());
     goes_on(&rig, rig.start());
 }
 

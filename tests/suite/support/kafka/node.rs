@@ -78,6 +78,12 @@ impl Node {
         succeed(command.args(arguments.split(' ')));
     }
 
+    /// Since its last start, it has taken the end of one load of its groups for that of another.
+    pub fn has_loaded_badly(&self) -> bool {
+        let log = std::fs::read_to_string(self.dir.path().join("log")).unwrap();
+        log.contains("Ignored load completion")
+    }
+
     fn launcher(&self, action: &str) -> Command {
         let mut command = Command::new(repository("tests/brokers/kafka"));
         command.args([action, "--port", &self.port.to_string(), "--dir"]).arg(self.dir.path());
