@@ -47,7 +47,7 @@ pub(super) struct Group {
     /// no partition may be given up between the check that we own it and the commit's end.
     pub committing: Mutex<()>,
     standing: Mutex<Standing>,
-    pub phantoms: Arc<Phantoms>,
+    pub phantoms: Phantoms,
     classic: bool,
     stopped: AtomicBool,
     patience: Duration,
@@ -61,7 +61,7 @@ impl Group {
         events: &mpsc::Sender<Event>,
         drain_timeout: Duration,
         classic: bool,
-        phantoms: Arc<Phantoms>,
+        phantoms: Phantoms,
     ) -> Self {
         let group = Self {
             holdings: Mutex::default(),

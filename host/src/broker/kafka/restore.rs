@@ -50,7 +50,7 @@ struct Work {
     followed: BTreeMap<u32, Followed>,
     assigned: BTreeMap<u32, Arc<Holding>>,
     waiting: Waiting,
-    /// Those of `assigned` whose hanging transactions have been aborted.
+    /// Those of `assigned` in which an abort has been tried.
     aborted: BTreeSet<u32>,
     /// Those with at most a marker left to read. Kafka reports an end only when a fetch has waited
     /// in vain, which would add that wait to each handover.
@@ -144,8 +144,8 @@ impl Restorer {
         };
         let hanging = work.waiting.failed(error.is::<Open>(), Instant::now());
         if !hanging.is_empty() {
+            work.aborted.extend(&hanging);
             hanging::end(&self.clients, &self.admin, &self.reader.topic, &hanging)?;
-            work.aborted.extend(hanging);
         }
         Err(error)
     }
@@ -157,15 +157,7 @@ impl Restorer {
         let needed = indexes.iter().max().map_or(0, |index| index + 1);
         (Handle::current().block_on(self.admin.grow(&self.reader.topic, needed)))
             .with_context(|| format!("cannot give it {needed} partitions"))?;
-        let reply = consumer.committed_offsets(list(source, indexes, Offset::Invalid), PATIENCE);
-        // librdkafka asks again for as long as an offset is pending.
-        let code = reply.as_ref().err().and_then(KafkaError::rdkafka_error_code);
-        let reply = if matches!(code, Some(Code::OperationTimedOut | Code::UnstableOffsetCommit)) {
-            ensure!(indexes.iter().all(|index| work.aborted.contains(index)), Open);
-            self.look_past(indexes)?
-        } else {
-            reply?
-        };
+        let reply = self.offsets(indexes, indexes.iter().all(|it| work.aborted.contains(it)))?;
         let committed = offsets_in(&reply, source, indexes)?;
         let first = bounds(consumer, source, indexes, Offset::Beginning)?;
         let end = bounds(&*self.admin.probe, source, indexes, Offset::End)?;
@@ -197,15 +189,28 @@ impl Restorer {
         Ok(())
     }
 
-    fn look_past(&self, indexes: &[u32]) -> Result<TopicPartitionList> {
+    /// The stable offsets. If an abort has not brought them, the committed ones will do.
+    fn offsets(&self, indexes: &[u32], aborted: bool) -> Result<TopicPartitionList> {
         let (source, phantoms) = (&*self.source, &self.group.phantoms);
-        let reply = phantoms.look_past(list(source, indexes, Offset::Invalid))?;
+        let wanted = || list(source, indexes, Offset::Invalid);
+        // Asked for first, as an answer shows that no outage causes the wait below.
+        let committed = aborted.then(|| {
+            ensure!(self.admin.settle(&self.reader.topic, indexes, PATIENCE)?, Open);
+            phantoms.look_past(wanted())
+        });
+        let committed = committed.transpose()?;
+        let stable = self.reader.consumer.committed_offsets(wanted(), PATIENCE);
+        // librdkafka asks again for as long as an offset is pending.
+        let code = stable.as_ref().err().and_then(KafkaError::rdkafka_error_code);
+        if !matches!(code, Some(Code::OperationTimedOut | Code::UnstableOffsetCommit)) {
+            return Ok(stable?);
+        }
+        let committed = committed.ok_or(Open)?;
         warn!(source, ?indexes, "going on without an offset that Kafka keeps pending");
-        // This member waits for that offset too, and the next one will not.
         if phantoms.meet() {
             self.group.standing().spend_in(Duration::ZERO);
         }
-        Ok(reply)
+        Ok(committed)
     }
 
     fn take(&self, followed: &mut Followed, message: &BorrowedMessage<'_>) {

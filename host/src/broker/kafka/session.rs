@@ -31,11 +31,12 @@ pub(super) async fn run(kafka: &Kafka, mut link: Link) -> Result<()> {
         start::skip_backlog(kafka).await?;
     }
     let mut partitions = kafka.partitions().await.map_or(0, |all| all.len());
-    let phantoms = Phantoms::new(&kafka.clients);
+    let met_phantom = Arc::default();
     loop {
         let (ended_in, mut ended) = unbounded_channel();
+        let phantoms = Phantoms::new(&kafka.clients, &met_phantom);
         let outcome =
-            serve(kafka, &mut link, &mut partitions, &phantoms, ended_in, &mut ended).await;
+            serve(kafka, &mut link, &mut partitions, phantoms, ended_in, &mut ended).await;
         let left = tokio::time::timeout(LEAVE, async { while ended.recv().await.is_some() {} });
         if outcome.is_err() || link.requests.is_closed() {
             drop(link);
@@ -51,12 +52,12 @@ async fn serve(
     kafka: &Kafka,
     Link { events, intake, requests }: &mut Link,
     partitions: &mut usize,
-    phantoms: &Arc<Phantoms>,
+    phantoms: Phantoms,
     ended_in: UnboundedSender<Result<()>>,
     ended: &mut UnboundedReceiver<Result<()>>,
 ) -> Result<()> {
     let drain_timeout = kafka.config.handler.drain_timeout;
-    let group = Group::new(events, drain_timeout, kafka.clients.is_classic(), Arc::clone(phantoms));
+    let group = Group::new(events, drain_timeout, kafka.clients.is_classic(), phantoms);
     let member: Arc<Member> = Arc::new(create(&kafka.clients.member(drain_timeout), group)?);
     let stopper = Stopper(Arc::clone(member.context()));
     let (checkpoints, checkpoints_out) = mpsc::channel();

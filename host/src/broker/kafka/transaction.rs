@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::producer::{
@@ -88,13 +88,13 @@ impl Transactor {
         Ok(())
     }
 
-    /// Follows the writes, so that the ledger also names whoever has an offset pending.
+    /// Follows the writes, so that the ledger shows and names whoever may yet commit to it.
     pub fn add_offsets(
         &self,
         offsets: TopicPartitionList,
         generation: &Arc<ConsumerGroupMetadata>,
     ) -> Result<()> {
-        self.serve_events();
+        ensure!(self.serve_events(), "Kafka did not take the ledger's records in time");
         // librdkafka waits for this call without a limit, and after a cut connection it can far
         // outlast its timeout. So it gets a thread that can be left behind. That thread never
         // commits, and the next producer fences it.
@@ -114,12 +114,17 @@ impl Transactor {
         Ok(self.producer.abort_transaction(TIMEOUT)?)
     }
 
-    /// Also waits for every delivery. The crate's own flush would do that in steps of 100 ms.
-    pub fn serve_events(&self) {
+    /// Also waits for every delivery, and says whether all came. The crate's own flush would wait in
+    /// steps of 100 ms.
+    pub fn serve_events(&self) -> bool {
         let started = Instant::now();
-        while self.producer.in_flight_count() > 0 && started.elapsed() < TIMEOUT {
+        while self.producer.in_flight_count() > 0 {
+            if started.elapsed() >= TIMEOUT {
+                return false;
+            }
             self.producer.poll(Duration::from_millis(1));
         }
+        true
     }
 }
 

@@ -82,7 +82,7 @@ impl Writer {
                     .chain(checkpoints.try_iter().flatten())
                     .for_each(|c| self.add(c)),
                 Err(RecvTimeoutError::Timeout) => {
-                    self.producer.iter().for_each(Transactor::serve_events);
+                    self.producer.as_ref().map(Transactor::serve_events);
                 }
                 Err(RecvTimeoutError::Disconnected) => break,
             }
