@@ -117,9 +117,7 @@ fn an_offset_that_nobody_can_abort_stalls_and_repeats_nothing() {
     });
 }
 
-#[test]
-#[ignore = "needs Kafka"]
-fn a_commit_that_kafka_never_wrote_to_the_ledger_loses_and_stalls_nothing() {
+fn with_ledger_on_a_second_node() -> ([Node; 2], Rig<Kafka>) {
     let first = Node::new();
     first.start();
     let site = || Box::new(Kafka::at(&first.address(), 1, 1));
@@ -130,6 +128,34 @@ fn a_commit_that_kafka_never_wrote_to_the_ledger_loses_and_stalls_nothing() {
     let second = first.add_broker();
     let settings = [("cleanup.policy", "compact"), ("max.message.bytes", "2000000")];
     rig.site.create_on(2, &ledger(&rig), &settings);
+    ([first, second], rig)
+}
+
+/// A successor would not see this transaction in the ledger, and may look past its offset.
+#[test]
+#[ignore = "needs Kafka"]
+fn no_offset_goes_ahead_of_records_that_are_still_on_their_way() {
+    let ([_first, second], rig) = with_ledger_on_a_second_node();
+    rig.configure(
+        "[source.properties]\n'message.timeout.ms' = '60000'\n'transaction.timeout.ms' = '60000'",
+    );
+    rig.produce("A1");
+    let mut host = rig.spawn(rig.command("run --log-level debug"));
+    rig.settle("");
+    wait_until(|| rig.site.committed(&rig.name) == [1]);
+    second.end("stop");
+    rig.service.fail("B1", 400);
+    rig.produce("B1");
+    host.wait_for_log("did not take the ledger's records");
+    second.start();
+    rig.settle("B1:dead");
+    host.stop();
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_commit_that_kafka_never_wrote_to_the_ledger_loses_and_stalls_nothing() {
+    let ([_first, second], rig) = with_ledger_on_a_second_node();
     let commit_without_a_leader = |former: Former<'_>| {
         second.end("stop");
         former.commit();
