@@ -64,12 +64,13 @@ impl Engine {
         let shares_pipe = count > 1 && pace.hold_limit.is_none();
         let total: usize = self.shards.iter().map(Shard::weight).sum();
         let even = window / count;
+        let glut_above = if shares_pipe { read_ahead / 2 / count } else { usize::MAX };
         Share {
             close_above: if total > window { even } else { usize::MAX },
             // Soon after, so that a broker can often wait it out and keep what it has prefetched.
             open_below: if total > window / 8 * 7 { even / 8 * 7 } else { usize::MAX },
-            glut_above: if shares_pipe { read_ahead / 2 / count } else { usize::MAX },
-            glut_at_once: self.busy().any(|shard| shard.has_stale_glut(now)),
+            glut_above,
+            glut_at_once: self.busy().any(|shard| shard.shows_glut(glut_above, now)),
         }
     }
 }

@@ -37,7 +37,7 @@ pub(super) struct Inflow {
     /// It has far more than the handler takes. All partitions come down one pipe from the broker,
     /// so this one's flow closes and the pipe stays open.
     glutted: bool,
-    /// When it will be, unless enough is admitted first.
+    /// When its wait will show a glut, unless enough is admitted first.
     pub glut_at: Option<Millis>,
     /// The offset after the last that was received.
     pub next_offset: Option<u64>,
@@ -64,12 +64,16 @@ impl Inflow {
     }
 
     fn review_glut(&mut self, share: Share, now: Millis) {
-        if self.received - self.unseen.len() >= self.awaited.0 {
+        if !self.awaits() {
             self.awaited = (self.received, now);
         }
         let due = (self.unseen_weight > share.glut_above).then_some(self.awaited.1 + GLUT);
         self.glutted = due.is_some_and(|due| self.glutted || share.glut_at_once || due <= now);
-        self.glut_at = due.filter(|_| !self.glutted);
+        self.glut_at = due.filter(|&due| due > now);
+    }
+
+    fn awaits(&self) -> bool {
+        self.received - self.unseen.len() < self.awaited.0
     }
 
     pub fn is_exhausted(&self) -> bool {
@@ -115,9 +119,10 @@ impl Shard {
         if self.inflow.glutted { 0 } else { self.inflow.unseen_weight }
     }
 
-    /// Whether it is glutted, and its own messages have waited long enough to make it so.
-    pub fn has_stale_glut(&self, now: Millis) -> bool {
-        self.inflow.glutted && self.inflow.awaited.1 + GLUT <= now
+    /// Whether its own messages have waited long enough to be a glut.
+    pub fn shows_glut(&self, above: usize, now: Millis) -> bool {
+        let inflow = &self.inflow;
+        inflow.unseen_weight > above && inflow.awaits() && inflow.awaited.1 + GLUT <= now
     }
 
     /// What it counts against the window.

@@ -26,3 +26,13 @@ fn backlogs_flow_again_once_the_handler_keeps_up() {
     rig.add_backlog(1);
     assert!(rig.open && !rig.engine.wants_intake());
 }
+
+#[test]
+fn a_later_backlog_closes_in_the_same_poll_as_the_first() {
+    let mut rig = Rig::with("a1", |settings| settings.concurrency = 1);
+    rig.add_backlog(0);
+    rig.wait(1_000);
+    rig.add_backlog(1);
+    rig.wait(1_000);
+    assert!(rig.engine.wants_intake());
+}
