@@ -269,7 +269,14 @@ impl World {
     pub fn save(&mut self, checkpoint: Checkpoint) {
         let lease = checkpoint.lease;
         let Some(grant) = self.grants.get_mut(&lease) else { return self.count("fenced") };
+        let removes = checkpoint.records.iter().filter(|record| record.value.is_none()).count();
+        let is_mixed = removes > 0 && checkpoint.records.len() > removes + 1;
         grant.saving = Some(checkpoint);
+        if is_mixed && self.tears > 0 {
+            self.tears -= 1;
+            self.count("torn checkpoint");
+            return self.after(1, move |world| world.depose(lease, 0));
+        }
         let limit = if self.one_in(10) { 800 } else { 30 };
         let delay = self.stalled_until.saturating_sub(self.now) + self.rng.u64(1..limit);
         self.after(delay, move |world| {

@@ -81,6 +81,7 @@ impl World {
                 self.host(host).shelf.contents().unreadable = true;
                 self.within(5 * SECOND, move |world| world.stop_host(host));
             }
+            (7 | 8, ..) if self.plan.kind != Kind::Log => self.tears += 3,
             _ => self.upkeep(),
         }
     }

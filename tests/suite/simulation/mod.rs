@@ -30,7 +30,7 @@ const SEEDS: u64 = 300;
 const REPORTED: usize = 5;
 
 /// A run that has met none of one of these has tested less than it claims.
-const MUST_HAPPEN: [&str; 29] = [
+const MUST_HAPPEN: [&str; 30] = [
     "broken",
     "wary",
     "crash verdict",
@@ -60,6 +60,7 @@ const MUST_HAPPEN: [&str; 29] = [
     "stale command",
     "superseded",
     "throttled",
+    "torn checkpoint",
 ];
 
 fn number(variable: &str) -> Option<u64> {

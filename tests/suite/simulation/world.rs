@@ -54,6 +54,8 @@ pub struct World {
     pub wishes: BTreeMap<u64, Wish>,
     /// Checkpoints fail, and are sent again, until then.
     pub stalled_until: Millis,
+    /// This many of the next checkpoints that both write and remove are cut short.
+    pub tears: u32,
 
     checker: Checker,
     /// Sees each fact before the checker does.
@@ -75,6 +77,7 @@ impl World {
             grants: BTreeMap::new(),
             wishes: BTreeMap::new(),
             stalled_until: 0,
+            tears: 0,
             checker: Checker::new(plan.terms()),
             watch: Box::new(|_, _| {}),
             tally: BTreeMap::new(),

@@ -14,8 +14,9 @@ use crate::engine::Shared;
 use crate::ledger::{Checkpoint, Key, Record};
 use crate::model::{Millis, Ordering};
 
-/// What a removal or a place in the window counts as, among unsaved bytes.
-const SMALL_CHANGE: usize = 16;
+/// What a place in the window and a record without its value count as, among unsaved bytes.
+const PLACE: usize = 16;
+const RECORD: usize = 64;
 /// Arrivals within this time share a deadline.
 const HOLD_GRAIN: Millis = 1_000;
 
@@ -39,7 +40,9 @@ pub(super) struct Cut {
     passed: Vec<SlotRef>,
 
     dirty: Vec<SlotRef>,
-    /// Written after the entries, in this order.
+    /// The entries that have left their lanes, in the order that they finished.
+    gone: Vec<u64>,
+    /// Written last, in this order.
     trailing: Vec<Record>,
     unsaved: usize,
     admitted: usize,
@@ -66,7 +69,7 @@ impl Cut {
 
     pub fn enter(&mut self, slot: SlotRef) {
         self.window.push_back(slot);
-        self.unsaved += SMALL_CHANGE;
+        self.unsaved += PLACE;
         self.admitted += 1;
         self.touched = true;
     }
@@ -93,8 +96,14 @@ impl Cut {
     pub fn finished(&mut self, slot: &Slot) {
         self.frontier = self.frontier.max(slot.seq + 1);
         self.touched = true;
-        if slot.stored {
-            self.remove(Key::Entry(slot.seq));
+        match (slot.stored, slot.lane) {
+            (false, _) => {}
+            (true, Some(_)) => {
+                self.unsaved += RECORD;
+                self.gone.push(slot.seq);
+            }
+            // It holds no key, and may be an import, which must outlast the wait for its receipt.
+            (true, None) => self.remove(Key::Entry(slot.seq)),
         }
     }
 
@@ -103,7 +112,7 @@ impl Cut {
     }
 
     pub fn append(&mut self, record: Record) {
-        self.unsaved += 4 * SMALL_CHANGE + record.value.as_ref().map_or(0, |value| value.len());
+        self.unsaved += RECORD + record.value.as_ref().map_or(0, |value| value.len());
         self.trailing.push(record);
         self.touched = true;
     }
@@ -271,6 +280,7 @@ impl Shard {
     }
 
     /// The records for every change since the last checkpoint, and the new dead letters in them.
+    /// `Checkpoint::records` gives the reasons for their order.
     fn write(
         &mut self,
         status: Option<Record>,
@@ -279,21 +289,24 @@ impl Shard {
         let mut dirty = std::mem::take(&mut self.cut.dirty);
         dirty.retain(|&slot| self.slots.holds(slot));
         dirty.sort_unstable();
-        let mut records = Vec::with_capacity(dirty.len() + self.cut.trailing.len());
-        let mut deaths = Vec::new();
+        let (mut records, mut added, mut deaths) = (Vec::new(), Vec::new(), Vec::new());
         for slot_ref @ SlotRef { seq, id } in dirty {
             self.slots[id].dirty = false;
             let entry = self.slots[id].entry();
+            let group = if entry.version == 0 { &mut added } else { &mut records };
             entry.version += 1;
             let value = entry.encode();
             deaths.extend(Pending::of(slot_ref, entry, &self.lanes, shared));
             if self.unweigh(id, shared) || self.is_surplus(id, shared) {
                 self.slots[id].shelve(value.clone(), shared);
             }
-            records.push(Record { key: Key::Entry(seq), value: Some(value) });
+            group.push(Record { key: Key::Entry(seq), value: Some(value) });
         }
-        // A pause is stored before its command is removed.
         records.extend(status);
+        records.extend(
+            self.cut.gone.drain(..).map(|seq| Record { key: Key::Entry(seq), value: None }),
+        );
+        records.append(&mut added);
         records.append(&mut self.cut.trailing);
         (records, deaths)
     }

@@ -32,6 +32,45 @@ fn attempts_and_due_times_survive_a_crash() {
     assert_eq!(rig.ledger(), "");
 }
 
+/// The calls after a crash that lets only the first change of the next checkpoint land.
+fn after_a_torn_checkpoint(mut rig: Rig) -> String {
+    rig.lands = 1;
+    rig.wait(200);
+    rig.crash();
+    rig.wait(60_000);
+    let mut calls = Vec::new();
+    while let Some(call) = Some(rig.running()).filter(|call| !call.is_empty()) {
+        rig.succeed(&call);
+        calls.push(call);
+    }
+    calls.join(" ")
+}
+
+/// Key `a` has these messages in the ledger, and is calling the first again.
+fn retrying(names: &str) -> Rig {
+    let mut rig = Rig::new(names);
+    rig.fail("a1", retry(250));
+    rig.wait(250);
+    rig
+}
+
+#[test]
+fn a_torn_checkpoint_leaves_no_gap_in_a_key() {
+    let mut rig = retrying("a1");
+    rig.publish("a2 a3");
+    rig.succeed("a1 a2");
+    rig.fail("a3", retry(5_000));
+    assert_eq!(after_a_torn_checkpoint(rig), "a2 a3");
+}
+
+#[test]
+fn a_torn_checkpoint_does_not_retry_a_letter_after_its_successor() {
+    let mut rig = retrying("a1 a2");
+    rig.fail("a1", dead(Then::Continue));
+    rig.succeed("a2");
+    assert_eq!(after_a_torn_checkpoint(rig), "a2");
+}
+
 #[test]
 fn the_cut_trails_a_slow_call_and_then_stores_it() {
     let mut rig = Rig::new("a1 b1");

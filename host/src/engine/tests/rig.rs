@@ -35,6 +35,8 @@ pub struct Rig {
     pub cut: u64,
     /// Entries written or removed so far.
     pub writes: usize,
+    /// Only this many more of those land, and then no cut.
+    pub lands: usize,
     pub copies: Vec<String>,
     pub route_works: bool,
     pub open: bool,
@@ -70,6 +72,7 @@ impl Rig {
             now: START,
             cut: 0,
             writes: 0,
+            lands: usize::MAX,
             copies: Vec::new(),
             route_works: true,
             open: true,
@@ -151,6 +154,7 @@ impl Rig {
         self.engine = Engine::new(self.settings.clone(), Box::<MemoryShelf>::default(), self.now);
         owner.into_iter().for_each(|owner| self.engine.introduce(owner));
         self.calls.clear();
+        self.lands = usize::MAX;
         self.take_over();
     }
 
@@ -171,14 +175,18 @@ impl Rig {
                 return;
             }
             for checkpoint in effects.checkpoints {
-                self.cut = checkpoint.cut.unwrap_or(self.cut);
                 for Record { key, value } in checkpoint.records {
-                    self.writes += usize::from(matches!(key, Key::Entry(_)));
+                    if matches!(key, Key::Entry(_)) && self.lands > 0 {
+                        (self.writes, self.lands) = (self.writes + 1, self.lands - 1);
+                    } else if self.lands == 0 {
+                        break;
+                    }
                     match value {
                         Some(value) => self.ledger.insert(key, value),
                         None => self.ledger.remove(&key),
                     };
                 }
+                self.cut = checkpoint.cut.filter(|_| self.lands > 0).unwrap_or(self.cut);
                 self.engine.event(Event::Saved { lease: checkpoint.lease }, self.now);
             }
             for copies in effects.copies {

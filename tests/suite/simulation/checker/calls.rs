@@ -98,7 +98,7 @@ impl Checker {
         let Some(item @ Item { progress, line, position, .. }) = item else { return Ok(()) };
         let (id, partition, line) = (tenure.host, tenure.partition, *line);
         let (host, stream) = (&self.hosts[&id], &mut self.streams[partition]);
-        stream.called(*position)?;
+        stream.called(*position, lease)?;
 
         require!(!crashed || stream.may_repeat, BoundedRetries, "{item:?} is blamed for a stop");
         require!(progress.death.is_none(), Then, "{item:?} is dead");

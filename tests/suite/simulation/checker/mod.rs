@@ -88,7 +88,7 @@ impl Checker {
             Fact::Granted { lease, host, partition } => {
                 self.hosts.entry(host).or_insert_with(|| Host::new(&self.terms));
                 let stream = &mut self.streams[partition];
-                stream.owner = Some(lease);
+                stream.grant(lease);
                 self.tenures.insert(lease, Tenure::restore(host, partition, stream));
             }
             Fact::Deposed { lease } => {

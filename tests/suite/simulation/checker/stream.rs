@@ -30,6 +30,8 @@ struct Fate {
     /// Ledger entries that hold it.
     entries: usize,
     finished: bool,
+    /// It has been a dead letter that lets its successors go on.
+    aside: bool,
     /// A policy has let its successors go on for good, so a redrive is stale by choice.
     continued: bool,
     /// An older message has succeeded after it did, so it has to be settled again.
@@ -45,12 +47,20 @@ struct Key {
     /// Unfinished, and never a dead letter that steps aside.
     blocking: BTreeSet<usize>,
     succeeded: BTreeSet<usize>,
+    /// Overwritten by this owner's repeat, which must not pass over them.
+    owed: BTreeSet<usize>,
 }
 
 impl Stream {
     pub fn publish(&mut self, line: Option<u32>) {
         self.add(self.published, line);
         self.published += 1;
+    }
+
+    /// A new owner may resume a key from any point that it had reached.
+    pub fn grant(&mut self, lease: Lease) {
+        self.owner = Some(lease);
+        self.keys.values_mut().for_each(|key| key.owed.clear());
     }
 
     pub fn offer(&mut self, number: usize, line: Option<u32>) {
@@ -83,12 +93,16 @@ impl Stream {
         self.keys.get_mut(&self.messages[&position].line?)
     }
 
-    pub fn called(&mut self, position: usize) -> Verdict {
+    pub fn called(&mut self, position: usize, by: Lease) -> Verdict {
         let repeats = self.messages[&position].finished && !self.may_repeat;
         require!(!repeats, NoDuplicates, "message {position} runs again after only clean stops");
         let first = self.key(position).and_then(|key| key.blocking.first().copied());
         let skipped = first.filter(|&first| first < position);
         require!(skipped.is_none(), KeyOrder, "message {position} runs before {skipped:?}");
+        // A letter that has stepped aside runs whenever it is redriven.
+        let in_line = self.owner == Some(by) && !self.messages[&position].aside;
+        let owed = self.key(position).and_then(|key| key.owed.range(..position).next().copied());
+        require!(!in_line || owed.is_none(), KeyOrder, "a repeat skips {owed:?} for {position}");
         Ok(())
     }
 
@@ -98,7 +112,11 @@ impl Stream {
         let Some(key) = self.key(position).filter(|_| !continued) else { return };
         key.succeeded.insert(position);
         for newer in key.succeeded.split_off(&(position + 1)) {
-            self.fate(newer).overwritten = true;
+            let fate = self.fate(newer);
+            fate.overwritten = true;
+            if !fate.erased && !fate.aside {
+                self.key(newer).expect("it has one").owed.insert(newer);
+            }
         }
     }
 
@@ -110,6 +128,7 @@ impl Stream {
             // A repeat that is dropped on purpose takes the place of its earlier success.
             key.succeeded.remove(&position);
             key.unfinished.remove(&position);
+            key.owed.remove(&position);
             key.blocking.remove(&position);
         }
     }
@@ -127,8 +146,10 @@ impl Stream {
     }
 
     pub fn step_aside(&mut self, position: usize, for_good: bool) {
-        self.fate(position).continued |= for_good;
+        let fate = self.fate(position);
+        (fate.aside, fate.continued) = (true, fate.continued || for_good);
         if let Some(key) = self.key(position) {
+            key.owed.remove(&position);
             key.blocking.remove(&position);
         }
     }
