@@ -18,10 +18,10 @@ pub struct Checkpoint {
     ///
     /// 1. Rewritten entries: a letter steps aside before its successors are removed.
     /// 2. The status, which retires the numbers of the removed entries.
-    /// 3. Removals from keys' lines, in the order that their messages finished.
+    /// 3. Removals of entries, in the order that their messages finished.
     /// 4. New entries, in sequence order. Messages may have finished between an old entry and a
     ///    new one without being stored, so a ledger with both would skip them in a repeat.
-    /// 5. Receipts, and the removals of commands and of letters that hold no key.
+    /// 5. Receipts, and the removals of the commands that all this is the effect of.
     pub records: Vec<Record>,
     /// Every message with a lower offset is now finished or in the ledger. `None` only in the
     /// last checkpoint of a lease that has nothing to save.

@@ -66,6 +66,7 @@ impl Shard {
             let is_new = self.adopted.ever.insert(identity);
             new.extend(is_new.then_some(identity));
             let is_open = self.adopted.open.get(&identity).is_some_and(|&at| self.slots.holds(at));
+            self.cut.closes_import |= is_open;
             if is_open || !(is_new || again) {
                 continue;
             }

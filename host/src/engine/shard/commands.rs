@@ -9,7 +9,7 @@ use super::outcome::put_in;
 use super::slots::{SlotId, SlotRef, Step};
 use crate::engine::circuit::Circuit;
 use crate::engine::{Notice, Shared};
-use crate::ledger::{Key, Order, State, Target};
+use crate::ledger::{Key, Order, Record, State, Target};
 use crate::model::{Millis, Ordering};
 
 impl Shard {
@@ -18,13 +18,15 @@ impl Shard {
         while self.is_active()
             && self.cut.has_room(shared)
             && (self.awaited.is_empty() || self.awaited.iter().any(|&slot| !self.is_running(slot)))
-            && let Some((id, command)) = self.commands.pop_front()
+            && let Some((id, command)) = self
+                .commands
+                .pop_front_if(|(_, next)| !(self.cut.closes_import && changes_letters(&next.order)))
         {
             if !self.carry_out(id, &command.order, now, circuit, shared) {
                 self.commands.push_front((id, command));
             } else if self.broken.is_none() {
                 // A shard that broke down midway leaves the command to its next owner.
-                self.cut.remove(Key::Command(id));
+                self.cut.append(Record { key: Key::Command(id), value: None });
             }
         }
     }
@@ -170,4 +172,11 @@ impl Shard {
         self.wake(lane);
         Some(())
     }
+}
+
+fn changes_letters(order: &Order) -> bool {
+    matches!(
+        order,
+        Order::Redrive { .. } | Order::Discard { .. } | Order::Purge { .. } | Order::Eject { .. }
+    )
 }

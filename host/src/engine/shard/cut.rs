@@ -40,10 +40,13 @@ pub(super) struct Cut {
     passed: Vec<SlotRef>,
 
     dirty: Vec<SlotRef>,
-    /// The entries that have left their lanes, in the order that they finished.
+    /// The entries to remove, in the order that they finished.
     gone: Vec<u64>,
     /// Written last, in this order.
     trailing: Vec<Record>,
+    /// Those records close an import whose letters were already stored. No command may change a
+    /// letter in the same checkpoint: if only that landed, the import would add the letter again.
+    pub closes_import: bool,
     unsaved: usize,
     admitted: usize,
     touched: bool,
@@ -96,19 +99,10 @@ impl Cut {
     pub fn finished(&mut self, slot: &Slot) {
         self.frontier = self.frontier.max(slot.seq + 1);
         self.touched = true;
-        match (slot.stored, slot.lane) {
-            (false, _) => {}
-            (true, Some(_)) => {
-                self.unsaved += RECORD;
-                self.gone.push(slot.seq);
-            }
-            // It holds no key, and may be an import, which must outlast the wait for its receipt.
-            (true, None) => self.remove(Key::Entry(slot.seq)),
+        if slot.stored {
+            self.unsaved += RECORD;
+            self.gone.push(slot.seq);
         }
-    }
-
-    pub fn remove(&mut self, key: Key) {
-        self.append(Record { key, value: None });
     }
 
     pub fn append(&mut self, record: Record) {
@@ -308,6 +302,7 @@ impl Shard {
         );
         records.append(&mut added);
         records.append(&mut self.cut.trailing);
+        self.cut.closes_import = false;
         (records, deaths)
     }
 

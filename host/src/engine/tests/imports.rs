@@ -58,6 +58,19 @@ fn the_next_owner_writes_a_receipt_that_a_crash_cut_off() {
 }
 
 #[test]
+fn a_second_crash_does_not_bring_back_a_letter_whose_import_the_first_cut_off() {
+    let mut rig = Rig::new("");
+    rig.lands = 1;
+    obey(&mut rig, import("a1", false));
+    rig.order(Order::Discard { targets: rig.target("a1") });
+    rig.crash_and_tear();
+    rig.wait(1_000);
+    rig.crash();
+    rig.wait(1_000);
+    assert_eq!(rig.ledger(), "");
+}
+
+#[test]
 fn a_full_receipt_is_kept_beside_the_next() {
     let mut rig = Rig::new("");
     let many: Vec<_> = (0..2_000).map(|number| format!("a{number}")).collect();

@@ -142,6 +142,13 @@ impl Rig {
     }
 
     pub fn crash(&mut self) {
+        self.lands = usize::MAX;
+        self.restart(None);
+    }
+
+    /// A crash, after which only one change to an entry lands.
+    pub fn crash_and_tear(&mut self) {
+        self.lands = 1;
         self.restart(None);
     }
 
@@ -154,7 +161,6 @@ impl Rig {
         self.engine = Engine::new(self.settings.clone(), Box::<MemoryShelf>::default(), self.now);
         owner.into_iter().for_each(|owner| self.engine.introduce(owner));
         self.calls.clear();
-        self.lands = usize::MAX;
         self.take_over();
     }
 
