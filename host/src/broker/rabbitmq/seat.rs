@@ -14,6 +14,7 @@ use lapin::message::Delivery;
 use lapin::options::BasicPublishOptions;
 use lapin::types::{AMQPValue, ShortString};
 use lapin::{BasicProperties, Channel, Consumer};
+use tracing::warn;
 
 use super::connect::{Line, patiently, send, short, start, stored};
 use super::convert::PERSISTENT;
@@ -285,12 +286,19 @@ impl Seat {
         let place = || format!("cannot read a message in {}", self.ledger);
         let whole = self.notes.add(delivery.delivery_tag, &delivery.data).with_context(place)?;
         let Some(arrival) = whole else { return Ok(News::Progress) };
+        let is_own = arrival.id.writer == self.writer.last().writer;
+        if restored && !is_own && matches!(arrival.note, Note::Put { .. } | Note::Remove { .. }) {
+            // Its writer never sees it come back, and so acknowledges nothing for it.
+            warn!(ledger = self.ledger.as_str(), "dropped a late write of an earlier owner");
+            self.acknowledge(arrival.tags);
+            return Ok(News::Progress);
+        }
         let renew_at = if is_worn(delivery) { self.heard } else { self.heard + RENEW_AFTER };
         let spent = self.holdings.apply(&arrival, renew_at, restored).with_context(place)?;
         self.acknowledge(spent);
 
         let Arrival { id, note, .. } = arrival;
-        if id.writer == self.writer.last().writer {
+        if is_own {
             self.echoed = id.serial;
             if id == self.writer.last() {
                 self.proven = self.proven.max(self.wrote);
@@ -300,8 +308,6 @@ impl Seat {
                 return Ok(News::Restored);
             }
         } else if restored {
-            let rival = matches!(note, Note::Put { .. } | Note::Remove { .. });
-            ensure!(!rival, "an earlier owner has written to {} since the restore", self.ledger);
             return Ok(News::Note(note, delivery.properties.reply_to().clone()));
         }
         Ok(News::Progress)

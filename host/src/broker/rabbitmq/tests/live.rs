@@ -16,6 +16,7 @@ use crate::broker::rabbitmq::RabbitMq;
 use crate::broker::rabbitmq::connect::{Line, send};
 use crate::broker::rabbitmq::convert::{Content, Unpacker};
 use crate::broker::rabbitmq::topology::{declare, present, route_arguments};
+use crate::broker::rabbitmq::wire::{Note, Writer};
 use crate::broker::{Broker, Event, Intake, Letter, Link, Request, Severity};
 use crate::config::{BrokerConfig, Destination};
 use crate::ledger::{Checkpoint, Key, Lease, Record};
@@ -56,7 +57,7 @@ impl Rig {
         self.broker.site.config.ledger_name(&self.partition.source)
     }
 
-    pub async fn publish(&self, queue: &str, body: String) {
+    pub async fn publish(&self, queue: &str, body: impl AsRef<[u8]> + Send + Sync + 'static) {
         send(&self.channel, ("".into(), queue.into()), Default::default(), body).await.unwrap();
     }
 
@@ -176,6 +177,27 @@ async fn a_record_over_the_brokers_size_limit_is_saved_read_and_restored() {
     rig.remove().await;
 }
 
+/// As when a node that was cut off from the cluster sends what its clients had published.
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn an_earlier_owners_writes_that_arrive_after_the_restore_change_nothing() {
+    let rig = Rig::new(FieldTable::default()).await;
+    let mut host = rig.start();
+    host.restore().await;
+    host.save(vec![entry(1, "kept")], 0).await;
+    let put = |seq| Note::Put { key: Key::Entry(seq).to_string(), value: "late".into() };
+    let mut earlier = Writer::new(usize::MAX);
+    for note in [put(1), Note::Remove { keys: vec![Key::Entry(1).to_string()] }, put(2)] {
+        for body in earlier.encode(&note) {
+            rig.publish(&rig.ledger(), body).await;
+        }
+    }
+    host.save(vec![entry(3, "newer")], 0).await;
+    host.stop().await;
+    assert_eq!(rig.read().await.unwrap(), [entry(1, "kept"), entry(3, "newer")]);
+    rig.remove().await;
+}
+
 #[tokio::test]
 #[ignore = "needs RabbitMQ"]
 async fn a_record_over_three_times_that_limit_costs_one_lease_and_is_then_saved() {
@@ -289,7 +311,7 @@ async fn a_ledger_outlasts_a_delivery_limit_that_a_policy_has_lowered() {
 async fn a_foreign_message_in_the_ledger_is_reported_and_kept() {
     let rig = Rig::new(FieldTable::default()).await;
     rig.broker.append(&rig.partition, vec![entry(1, "value")]).await.unwrap();
-    rig.publish(&rig.ledger(), "hello".into()).await;
+    rig.publish(&rig.ledger(), "hello").await;
     let mut host = rig.start();
     let Event::Broken { reason, .. } = host.event().await else { panic!("it was served") };
     assert!(reason.contains(&rig.ledger()) && reason.contains("did not write it"), "{reason}");
