@@ -1,7 +1,8 @@
 //! Judges a run by what was produced and what the handler saw, and by nothing that retake says.
 //!
 //! Nothing lost: every message succeeded. Key order: a key's calls never overlap, and each is for
-//! the key's next message or starts a repeat from an earlier one; the last is for the newest.
+//! the key's next message or starts a repeat from an earlier one; the last is for the newest. A fault
+//! during a repeat may start another, from any message that the key had reached.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
@@ -71,6 +72,8 @@ fn check_key(
     // A doubtful call may or may not be the owner's, so several positions can be right.
     let mut next = BTreeSet::from([0]);
     let (mut finished, mut duplicates) = (0, 0);
+    // When the key last went back.
+    let mut repeat_began = None;
     // Each host's latest call, and whether it was doubtful.
     let mut latest: HashMap<&str, (&Call, bool)> = HashMap::new();
     let doubts_of =
@@ -98,7 +101,14 @@ fn check_key(
         }
         latest.insert(&call.host, (call, doubtful));
 
-        let in_turn = next.last().is_some_and(|&next| place <= next);
+        let broke_repeat = |doubt: &Doubt| {
+            repeat_began.is_some_and(|began| (began..=call.began).contains(&doubt.from))
+        };
+        let expected = next.last().copied().unwrap_or(0);
+        let in_turn = place <= expected || doubts.iter().any(broke_repeat);
+        if place != expected {
+            repeat_began = (place < expected).then_some(call.began);
+        }
         if place > finished || !(in_turn || doubtful) {
             return fault("overtook an earlier message");
         }
@@ -151,7 +161,9 @@ fn the_checker_tells_right_from_wrong() {
     assert_eq!(judge("A1 A2 x:dies y:A1 y:A2 y:A3"), Ok(2));
     assert_eq!(judge("A1 x:dies y:A1 y:A2 y:A3 x:A2"), Ok(2));
     assert_eq!(judge("A1 x:dies y:A1 y:A2 x:A2~ y:A3"), Ok(2));
+    assert_eq!(judge("A1 A2 A3 x:dies y:A1 y:dies z:A3"), Ok(2));
     for (story, fault) in [
+        ("A1 A2 A3 x:dies y:A1 y:A3", "A3 overtook"),
         ("A1 A2", "only 2 of 3"),
         ("A1 A2 A3!", "only 2 of 3"),
         ("A1 A3 A2", "A3 overtook"),
