@@ -132,13 +132,14 @@ impl Circuit {
         self.proven > tick
     }
 
+    /// As seen from a failure. That is always included, though a refusal is not counted.
     pub fn health(&self, now: Millis) -> Health {
         let [current, before] = self.recent_at(now);
         Health {
-            calls: current.0.saturating_add(before.0),
-            failures: current.1.saturating_add(before.1),
-            failing_messages: self.failing_messages,
-            failing_keys: self.failing_keys.len() as u32,
+            calls: current.0.saturating_add(before.0).max(1),
+            failures: current.1.saturating_add(before.1).max(1),
+            failing_messages: self.failing_messages.max(1),
+            failing_keys: self.failing_keys.len().max(1) as u32,
             paused_for: self.paused_for(now).unwrap_or(0),
         }
     }

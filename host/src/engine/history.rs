@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::circuit::Circuit;
 use crate::ledger::{Entry, History};
-use crate::model::{Attempt, Error, Failure, Health, Message, Millis, Verdict};
+use crate::model::{Attempt, Error, Failure, Message, Millis, Verdict};
 
 /// Failures kept for each message.
 const KEPT: usize = 10;
@@ -42,15 +42,6 @@ pub(super) fn judge(
     let paused_while_failing = history.paused.saturating_sub(history.paused_before_failing);
     let attempt = history.attempts.saturating_add(1);
 
-    let mut health = circuit.health(now);
-    // The circuit does not count a refusal, but a policy is promised the failure at hand.
-    if error.is_refusal() {
-        let Health { calls, failures, failing_messages, failing_keys, .. } = &mut health;
-        for count in [calls, failures, failing_messages, failing_keys] {
-            *count = (*count).max(1);
-        }
-    }
-
     let verdict = decide(&Failure {
         at: now,
         message: &as_handled(&entry.message, Some(&history)),
@@ -61,7 +52,7 @@ pub(super) fn judge(
         age: published.map_or(0, |published| unpaused(published, history.paused)),
         redrives: history.redrives,
         history: &history.failures,
-        health,
+        health: circuit.health(now),
         seed: seed([u64::from(entry.message.partition()), entry.seq, u64::from(attempt), now]),
     });
 

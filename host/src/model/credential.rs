@@ -66,7 +66,7 @@ impl Credential {
         }
         let letters = words.concat();
         let last = words.iter().rposition(|word| !among(QUALIFIERS, word)).unwrap_or(0);
-        let stem = words[..=last].concat();
+        let stem = &letters[..words[..=last].iter().map(|word| word.len()).sum()];
         let is_pass = words[last] == "pass" && (last == 0 || among(SIGNING_IN, words[last - 1]));
         if matches!(words[..], [.., thing, "token"] if among(TOKENIZED, thing)) {
             Self::Likely

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::{BufMut, Bytes, BytesMut};
 
-use super::{Millis, undecodable};
+use super::{Millis, content_type, undecodable};
 
 /// One ordered stream: a partition of a Kafka topic, a RabbitMQ queue or a local file.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -213,7 +213,7 @@ impl Message {
         let headers =
             self.headers().filter(|(name, _)| !(self.undecodable && undecodable::is_mark(name)));
         let lost_type = (self.undecodable && undecodable::lacks_json_type(self, body))
-            .then_some((&b"content-type"[..], Some(&b"application/json"[..])));
+            .then_some(content_type::JSON);
         let edited = Self::new(&self.partition, parts, headers.chain(lost_type));
         Self { key: self.key.clone(), attempt: self.attempt, ..edited }
     }

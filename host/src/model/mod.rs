@@ -1,5 +1,6 @@
 //! The nouns that every other module shares. Nothing here does I/O.
 
+pub mod content_type;
 pub mod credential;
 mod decision;
 mod error;

@@ -3,7 +3,7 @@
 //! It is made of the parts that could be read, and two more headers. Being headers, they follow it
 //! into the ledger, a route and an import, so it cannot come back from any of them as a good one.
 
-use super::{Error, Message};
+use super::{Error, Message, content_type};
 
 /// Names the cause and the place.
 pub const REASON: &str = "retake-undecodable";
@@ -21,7 +21,7 @@ pub fn is_mark(header: &[u8]) -> bool {
 
 /// Whether `body` mends `message` with JSON, and no content type could be read.
 pub(super) fn lacks_json_type(message: &Message, body: &[u8]) -> bool {
-    !message.headers().any(|(name, _)| name.eq_ignore_ascii_case(b"content-type"))
+    !message.headers().any(|(name, _)| content_type::is_named(name))
         && matches!(body.trim_ascii_start(), [b'{' | b'[', ..])
         && serde_json::from_slice::<serde::de::IgnoredAny>(body).is_ok()
 }

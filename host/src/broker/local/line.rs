@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use crate::broker::Letter;
-use crate::model::{self, Message, Packer, Pairs, Partition, Parts};
+use crate::model::{self, Message, Packer, Pairs, Partition, Parts, content_type};
 
 /// The `native` part of a message whose body was a JSON value.
 const JSON: &[u8] = b"j";
@@ -61,11 +61,10 @@ impl Line<'_> {
         let content = self.content()?;
         let body = content.as_ref().map(Text::bytes);
         let native = self.body.filter(|raw| !is_text(raw)).map(|_| {
-            let named = |name: &Text<'_>| name.0.eq_ignore_ascii_case(b"content-type");
-            if headers.iter().any(|(name, _)| named(name)) { JSON } else { JSON_TYPED_HERE }
+            let named = headers.iter().any(|(name, _)| content_type::is_named(name.bytes()));
+            if named { JSON } else { JSON_TYPED_HERE }
         });
-        let content_type = (&b"content-type"[..], Some(&b"application/json"[..]));
-        let added = (native == Some(JSON_TYPED_HERE)).then_some(content_type);
+        let added = (native == Some(JSON_TYPED_HERE)).then_some(content_type::JSON);
         let own =
             headers.iter().map(|(name, value)| (name.bytes(), value.as_ref().map(Text::bytes)));
         let key = self.key.as_ref().map(Text::bytes);

@@ -67,9 +67,14 @@ impl Inflow {
         if !self.awaits() {
             self.awaited = (self.received, now);
         }
-        let due = (self.unseen_weight > share.glut_above).then_some(self.awaited.1 + GLUT);
+        let due = self.glut_due(share.glut_above);
         self.glutted = due.is_some_and(|due| self.glutted || share.glut_at_once || due <= now);
         self.glut_at = due.filter(|&due| due > now);
+    }
+
+    /// When the waiting messages become a glut, if they weigh enough for one.
+    fn glut_due(&self, above: usize) -> Option<Millis> {
+        (self.unseen_weight > above).then_some(self.awaited.1 + GLUT)
     }
 
     fn awaits(&self) -> bool {
@@ -121,8 +126,7 @@ impl Shard {
 
     /// Whether its own messages have waited long enough to be a glut.
     pub fn shows_glut(&self, above: usize, now: Millis) -> bool {
-        let inflow = &self.inflow;
-        inflow.unseen_weight > above && inflow.awaits() && inflow.awaited.1 + GLUT <= now
+        self.inflow.awaits() && self.inflow.glut_due(above).is_some_and(|due| due <= now)
     }
 
     /// What it counts against the window.
