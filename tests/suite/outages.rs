@@ -38,13 +38,15 @@ fn wait_out(kind: Kind, fail: fn(&Rig), recover: fn(&Rig)) {
     let (rig, produced) = (Rig::with_defaults(kind.site(2)), traffic("k", 6_000, 300));
     let mut progress = Progress::default();
     rig.service.answer(healthy);
-    rig.site.produce(&produced);
+    let (before, during) = produced.split_at(5_000);
+    rig.site.produce(before);
     let mut host = rig.start();
     progress.reach(&rig, 2_000);
     let healthy_rate =
         rig.service.inspect(|calls| calls.len() as f64 / calls[0].began.elapsed().as_secs_f64());
 
     fail(&rig);
+    rig.site.produce(during);
     // Each source has a pause of its own, and the calls that were running have to end.
     let sources = rig.site.sources().len();
     host.wait_for_logs("paused: ", sources);

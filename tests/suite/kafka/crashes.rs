@@ -1,6 +1,7 @@
 //! A broker that goes away, and comes back.
 
 use std::fs;
+use std::time::Duration;
 
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
@@ -58,8 +59,16 @@ fn a_group_outlasts_the_members_that_its_coordinator_forgot_to_time_out() {
     let settings = node.dir.path().join("server.properties");
     let hasty = "broker.session.timeout.ms=1500\nbroker.heartbeat.interval.ms=100\n";
     fs::write(&settings, fs::read_to_string(&settings).unwrap() + hasty).unwrap();
-    node.start();
-    wait_until(|| node.has_loaded_badly());
+    // It is a race inside Kafka, which a crash does not win every time.
+    wait_until(|| {
+        node.start();
+        let pause = || std::thread::sleep(Duration::from_millis(100));
+        let won = (0..200).inspect(|_| pause()).any(|_| node.has_loaded_badly());
+        if !won {
+            node.end("kill");
+        }
+        won
+    });
     goes_on(&rig, rig.start());
 }
 

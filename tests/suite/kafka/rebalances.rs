@@ -228,15 +228,13 @@ fn after_a_heartbeat_has_timed_out_a_host_joins_afresh_and_repeats_nothing() {
     rig.configure("source.properties.'group.protocol' = 'consumer'");
     let mut first = rig.start();
     // A slow handover puts the assignment in an ordinary heartbeat, which acknowledges nothing.
-    let slow = Duration::from_secs(4);
-    rig.service.answer(move |call| Reply {
-        delay: slow * u32::from(call.body.ends_with('1')),
-        ..200.into()
-    });
+    rig.service.answer(|call| if call.body.ends_with('1') { Reply::held(200) } else { 200.into() });
     rig.produce("A1 B1");
     wait_until(|| rig.service.inspect(<[_]>::len) == 2);
     rig.configure(&format!("source.brokers = '127.0.0.1:{}'", proxy.as_ref().unwrap().port));
     let mut second = rig.start();
+    std::thread::sleep(Duration::from_secs(4));
+    rig.service.release();
     first.wait_for_log("handed over");
     second.wait_for_log("joining the group afresh");
     rig.produce("A2 B2");

@@ -26,8 +26,9 @@ fn ride_out(rig: &Rig<Rabbit>, rounds: usize, mut fault: impl FnMut(usize)) {
         progress.reach(rig, round * ROUND + ROUND / 5);
         fault(round);
         progress.reach(rig, (round + 1) * ROUND);
+        // No fault strikes during a repeat, so the checker needs to excuse nothing.
+        rig.settle("P1:dead P2:parked");
     }
-    rig.settle("P1:dead P2:parked");
     assert!(host.is_running());
 
     rig.service.heal();

@@ -48,7 +48,7 @@ fn a_clean_stop_keeps_the_order_of_more_returned_messages_than_the_prefetch() {
     let (rig, produced) = (rig(), traffic("k", 1_200, 3));
     rig.site.produce(&produced);
     abandon(&rig, 1_000);
-    rig.configure("source.prefetch = 10");
+    rig.configure("source.prefetch = 25");
     let host = rig.start();
     wait_until(|| rig.site.relay.counts().1 > 0);
     host.stop();

@@ -72,8 +72,6 @@ fn check_key(
     // A doubtful call may or may not be the owner's, so several positions can be right.
     let mut next = BTreeSet::from([0]);
     let (mut finished, mut duplicates) = (0, 0);
-    // When the key last went back.
-    let mut repeat_began = None;
     // Each host's latest call, and whether it was doubtful.
     let mut latest: HashMap<&str, (&Call, bool)> = HashMap::new();
     let doubts_of =
@@ -99,16 +97,14 @@ fn check_key(
         if latest.values().any(overlaps) {
             return fault("began while another call was running");
         }
+        // The host of the key's last call may have lost the partition since.
+        let resumes = calls[..at].last().is_some_and(|(_, last)| {
+            let between = |doubt: &&Doubt| last.began <= doubt.until && doubt.from <= call.began;
+            latest[&*last.host].1 || doubts_of(last).iter().any(between)
+        });
         latest.insert(&call.host, (call, doubtful));
 
-        let broke_repeat = |doubt: &Doubt| {
-            repeat_began.is_some_and(|began| (began..=call.began).contains(&doubt.from))
-        };
-        let expected = next.last().copied().unwrap_or(0);
-        let in_turn = place <= expected || doubts.iter().any(broke_repeat);
-        if place != expected {
-            repeat_began = (place < expected).then_some(call.began);
-        }
+        let in_turn = resumes || next.last().is_some_and(|&next| place <= next);
         if place > finished || !(in_turn || doubtful) {
             return fault("overtook an earlier message");
         }
@@ -164,6 +160,8 @@ fn the_checker_tells_right_from_wrong() {
     assert_eq!(judge("A1 A2 A3 x:dies y:A1 y:dies z:A3"), Ok(2));
     for (story, fault) in [
         ("A1 A2 A3 x:dies y:A1 y:A3", "A3 overtook"),
+        ("A1 A2 A3 x:dies y:A1 z:dies y:A3", "A3 overtook"),
+        ("A1 A2 A3 x:dies y:A1 y:dies z:A1 z:A3", "A3 overtook"),
         ("A1 A2", "only 2 of 3"),
         ("A1 A2 A3!", "only 2 of 3"),
         ("A1 A3 A2", "A3 overtook"),

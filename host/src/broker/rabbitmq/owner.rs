@@ -61,6 +61,7 @@ pub struct Owner<'a> {
 
 impl<'a> Owner<'a> {
     pub async fn serve(member: &'a mut Member, seat: &'a mut Seat, lease: Lease) -> Result<End> {
+        seat.stays = true;
         // Microseconds outrun any queue, so offsets keep growing from one owner to the next.
         let clock = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
         let founded = seat.holdings.founded().map_or(0, |seq| seq + 1);

@@ -55,6 +55,8 @@ pub enum News {
 
 pub struct Seat {
     pub holdings: Holdings,
+    /// Whether it stays as the owner. A reader leaves soon after its restore.
+    pub stays: bool,
     line: Line,
     ledger: ShortString,
     channel: Channel,
@@ -95,6 +97,7 @@ impl Seat {
         line.budget.enforce();
         Ok(Self {
             holdings: Holdings::new(shelf),
+            stays: false,
             line,
             ledger: short(ledger)?,
             channel,
@@ -288,6 +291,12 @@ impl Seat {
         let Some(arrival) = whole else { return Ok(News::Progress) };
         let is_own = arrival.id.writer == self.writer.last().writer;
         if restored && !is_own && matches!(arrival.note, Note::Put { .. } | Note::Remove { .. }) {
+            // Dropping only the first of a checkpoint's records would leave a hole.
+            ensure!(
+                self.stays,
+                "an earlier owner has written to {} since the restore",
+                self.ledger
+            );
             // Its writer never sees it come back, and so acknowledges nothing for it.
             warn!(ledger = self.ledger.as_str(), "dropped a late write of an earlier owner");
             self.acknowledge(arrival.tags);

@@ -66,7 +66,10 @@ impl Shard {
             let is_new = self.adopted.ever.insert(identity);
             new.extend(is_new.then_some(identity));
             let is_open = self.adopted.open.get(&identity).is_some_and(|&at| self.slots.holds(at));
-            self.cut.closes_import |= is_open;
+            if is_open {
+                self.cut.closes_import = true;
+                self.cut.touch_now();
+            }
             if is_open || !(is_new || again) {
                 continue;
             }

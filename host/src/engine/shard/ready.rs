@@ -99,6 +99,8 @@ impl Shard {
         any && self.is_active()
             && !self.standing.is_paused()
             && self.cut.allows_calls(shared)
+            // A purge that waits for an import must not be overtaken by a call.
+            && (!self.cut.closes_import || self.has_obeyed())
             && self.probation.allows_calls()
     }
 

@@ -1,4 +1,4 @@
-use super::rig::Rig;
+use super::rig::{Rig, retry};
 use crate::ledger::tests::dead_entry;
 use crate::ledger::{Death, Entry, Key, Order, State};
 use crate::model::{Message, Partition, Parts, Then};
@@ -68,6 +68,20 @@ fn a_second_crash_does_not_bring_back_a_letter_whose_import_the_first_cut_off() 
     rig.crash();
     rig.wait(1_000);
     assert_eq!(rig.ledger(), "");
+}
+
+#[test]
+fn no_call_overtakes_an_ejection_that_waits_for_an_import() {
+    let mut rig = Rig::new("b1");
+    rig.fail("b1", retry(5_000));
+    rig.wait(1_000);
+    rig.lands = 1;
+    obey(&mut rig, import("a1", false));
+    rig.order(Order::Eject { through: u64::MAX });
+    rig.now += 5_000;
+    rig.crash();
+    rig.wait(1_000);
+    assert_eq!((&*rig.running(), &*rig.ledger()), ("", ""));
 }
 
 #[test]

@@ -5,7 +5,7 @@ mod relay;
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
@@ -152,10 +152,13 @@ impl Rabbit {
         let mut found = Vec::new();
         wait_until(|| {
             found.clear();
+            let asked = Instant::now();
             let Some(counts) = self.look(queue) else { return true };
             let (count, channel) = (counts.message_count() as usize, self.channel());
             if counts.consumer_count() > 0 || count == 0 {
-                return counts.consumer_count() == 0;
+                // A quorum queue that cannot count within 250 ms says that it is empty.
+                return counts.consumer_count() == 0
+                    && asked.elapsed() < Duration::from_millis(200);
             }
             block_on(async {
                 channel.basic_qos(u16::MAX, Default::default()).await.unwrap();
