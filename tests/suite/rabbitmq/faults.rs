@@ -1,12 +1,14 @@
 //! The broker and the network misbehave, and nobody steps in.
 
+use std::time::Duration;
+
 use retake::internals::broker;
 use retake::internals::ledger::{Key, Record};
 
 use super::rig;
 use crate::support::load::{Progress, flaky, judge, traffic};
 use crate::support::rabbitmq::{Node, Rabbit};
-use crate::support::{Reply, Rig, Site, block_on, wait_until};
+use crate::support::{Proxy, Reply, Rig, Site, block_on, wait_until};
 
 const ROUND: usize = 1_500;
 
@@ -153,6 +155,35 @@ fn a_frozen_owner_is_replaced_and_makes_no_call_when_it_wakes() {
     // A call that it had already begun may still land.
     assert!(rig.service.inspect(<[_]>::len) <= calls + 1);
     assert_eq!(rig.service.calls("A2").len(), 1);
+}
+
+/// The broker may replace it before its own heartbeats have run out.
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn an_owner_that_hears_nothing_makes_no_more_calls() {
+    let (rig, produced) = (rig(), traffic("k", 900, 1));
+    let port = rig.site.relay.port;
+    let proxy = Proxy::to(port);
+    let url = rig.site.relay.url.replace(&format!(":{port}"), &format!(":{}", proxy.port));
+    rig.configure(&format!("source.url = '{url}'"));
+    rig.service.answer(|_| Reply { delay: Duration::from_millis(50), ..200.into() });
+    rig.site.produce(&produced);
+    let mut host = rig.start();
+    let mut progress = Progress::default();
+    progress.reach(&rig, 10);
+
+    proxy.stall(true);
+    let mut calls = 0;
+    wait_until(|| {
+        std::thread::sleep(Duration::from_secs(1));
+        std::mem::replace(&mut calls, progress.of(&rig)) == calls
+    });
+    assert!(!host.log().contains("lost the partition"), "it went on calling until then");
+    rig.service.answer(|_| 200);
+    proxy.stall(false);
+    progress.reach(&rig, produced.len());
+    host.stop();
+    assert_eq!(judge(&rig, &produced, &[]).duplicates, 0);
 }
 
 /// The engine has a checkpoint to make when it hears of the fault, and none can be saved.

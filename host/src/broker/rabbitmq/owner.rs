@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
 use lapin::types::ShortString;
-use tokio::time::timeout_at;
+use tokio::time::{sleep_until, timeout_at};
 use tracing::{info, warn};
 
 use super::connect::patiently;
@@ -57,6 +57,8 @@ pub struct Owner<'a> {
     leaving: bool,
     full: bool,
     blocked: bool,
+    /// Whether the engine has been told that the proof of ownership has lapsed.
+    silent: bool,
 }
 
 impl<'a> Owner<'a> {
@@ -90,6 +92,7 @@ impl<'a> Owner<'a> {
             leaving: false,
             full: false,
             blocked: false,
+            silent: false,
         };
         // After an error the tap closes by itself, so that the engine hears of the loss at once.
         let end = owner.run().await?;
@@ -102,7 +105,10 @@ impl<'a> Owner<'a> {
         beat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             self.regulate();
+            let sure_until = self.seat.sure_until();
+            self.silent &= Instant::now() >= sure_until;
             tokio::select! {
+                () = sleep_until(sure_until.into()), if !self.silent => self.report_silence().await,
                 order = self.member.orders.recv() => match order {
                     Some(Order::Save(checkpoint)) if checkpoint.lease == self.lease => {
                         self.save(checkpoint)?;
@@ -132,6 +138,14 @@ impl<'a> Owner<'a> {
                 self.member.host.tell(Event::Saved { lease: self.lease }).await;
             }
         }
+    }
+
+    /// The broker may give the queue away before this host finds its connection dead.
+    async fn report_silence(&mut self) {
+        self.silent = true;
+        let queue = &self.member.partition.source;
+        warn!(queue, "RabbitMQ is slow to answer: calls wait until it does");
+        self.member.host.tell(Event::Silent).await;
     }
 
     /// Opens the tap if the engine wants messages and the ledger could store them all.

@@ -11,7 +11,7 @@ use lapin::uri::AMQPUri;
 pub struct Relay {
     /// The broker's, with this relay's address.
     pub url: String,
-    port: u16,
+    pub port: u16,
     state: Arc<Mutex<State>>,
 }
 

@@ -109,7 +109,7 @@ impl Host {
         loop {
             match tokio::time::timeout(DEADLINE, self.events.recv()).await.unwrap().unwrap() {
                 Event::Assigned { lease, .. } => self.lease = lease,
-                Event::Settled(_) => {}
+                Event::Settled(_) | Event::Silent => {}
                 event => return event,
             }
         }
