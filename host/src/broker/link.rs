@@ -38,7 +38,8 @@ pub enum Event {
     Lost { lease: Lease },
     /// The partition cannot be served until an operator acts, and must not be skipped.
     Broken { lease: Lease, reason: String },
-    /// The broker has not answered for so long that others may soon take over every lease.
+    /// The broker has not answered for so long that others may soon take over. Every lease is
+    /// then in doubt until it has saved a checkpoint.
     Silent,
     /// Whether this host now has its whole share of the partitions, which may be none.
     Settled(bool),

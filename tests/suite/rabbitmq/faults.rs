@@ -165,7 +165,7 @@ fn an_owner_that_hears_nothing_makes_no_more_calls() {
     let port = rig.site.relay.port;
     let proxy = Proxy::to(port);
     let url = rig.site.relay.url.replace(&format!(":{port}"), &format!(":{}", proxy.port));
-    rig.configure(&format!("source.url = '{url}'"));
+    rig.configure(&format!("source.url = '{url}?heartbeat=6'"));
     rig.service.answer(|_| Reply { delay: Duration::from_millis(50), ..200.into() });
     rig.site.produce(&produced);
     let mut host = rig.start();
@@ -173,17 +173,15 @@ fn an_owner_that_hears_nothing_makes_no_more_calls() {
     progress.reach(&rig, 10);
 
     proxy.stall(true);
-    let mut calls = 0;
-    wait_until(|| {
-        std::thread::sleep(Duration::from_secs(1));
-        std::mem::replace(&mut calls, progress.of(&rig)) == calls
-    });
-    assert!(!host.log().contains("lost the partition"), "it went on calling until then");
+    host.wait_for_log("calls wait");
+    let calls = progress.of(&rig);
+    host.wait_for_log("lost the partition");
+    assert!(progress.of(&rig) <= calls + 1 && calls < produced.len() / 2);
     rig.service.answer(|_| 200);
     proxy.stall(false);
     progress.reach(&rig, produced.len());
     host.stop();
-    assert_eq!(judge(&rig, &produced, &[]).duplicates, 0);
+    judge(&rig, &produced, &[]);
 }
 
 /// The engine has a checkpoint to make when it hears of the fault, and none can be saved.

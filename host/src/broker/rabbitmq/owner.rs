@@ -25,6 +25,8 @@ use crate::ledger::{Checkpoint, Entry, Key, Lease, Record};
 const REMOVALS_PER_NOTE: usize = 2_000;
 /// The time that a stop gives to storing returned messages, within its wait for the last checkpoint.
 const STOW: Duration = Duration::from_secs(10);
+/// The beats for which calls wait before that is logged.
+const WARN_AFTER: u32 = 3;
 
 pub enum End {
     /// Another host wanted the queue.
@@ -57,8 +59,8 @@ pub struct Owner<'a> {
     leaving: bool,
     full: bool,
     blocked: bool,
-    /// Whether the engine has been told that the proof of ownership has lapsed.
-    silent: bool,
+    /// The beats since the engine was told that the proof of ownership has lapsed.
+    silent: Option<u32>,
 }
 
 impl<'a> Owner<'a> {
@@ -77,8 +79,6 @@ impl<'a> Owner<'a> {
         while let Some(records) = seat.holdings.turn(&mut cursor)? {
             host.tell(Event::Records { lease, records }).await;
         }
-        host.tell(Event::Restored { lease, cut: first }).await;
-        seat.listen_again();
 
         let mut owner = Self {
             tap: Tap::new(&host, &member.partition, lease, first, member.inherits),
@@ -92,8 +92,10 @@ impl<'a> Owner<'a> {
             leaving: false,
             full: false,
             blocked: false,
-            silent: false,
+            silent: None,
         };
+        owner.allow_calls(Event::Restored { lease, cut: first }).await;
+        owner.seat.listen_again();
         // After an error the tap closes by itself, so that the engine hears of the loss at once.
         let end = owner.run().await?;
         owner.tap.close().await;
@@ -106,9 +108,11 @@ impl<'a> Owner<'a> {
         loop {
             self.regulate();
             let sure_until = self.seat.sure_until();
-            self.silent &= Instant::now() >= sure_until;
+            if self.seat.is_sure() && self.silent.take() >= Some(WARN_AFTER) {
+                info!(queue = self.member.partition.source, "RabbitMQ answers again");
+            }
             tokio::select! {
-                () = sleep_until(sure_until.into()), if !self.silent => self.report_silence().await,
+                () = sleep_until(sure_until.into()), if self.silent.is_none() => self.doubt().await,
                 order = self.member.orders.recv() => match order {
                     Some(Order::Save(checkpoint)) if checkpoint.lease == self.lease => {
                         self.save(checkpoint)?;
@@ -135,17 +139,23 @@ impl<'a> Owner<'a> {
                 if last {
                     return self.finish().await;
                 }
-                self.member.host.tell(Event::Saved { lease: self.lease }).await;
+                self.allow_calls(Event::Saved { lease: self.lease }).await;
             }
         }
     }
 
-    /// The broker may give the queue away before this host finds its connection dead.
-    async fn report_silence(&mut self) {
-        self.silent = true;
-        let queue = &self.member.partition.source;
-        warn!(queue, "RabbitMQ is slow to answer: calls wait until it does");
+    /// Holds calls, as the broker may give the queue away before this host finds its connection dead.
+    async fn doubt(&mut self) {
+        self.silent.get_or_insert(0);
         self.member.host.tell(Event::Silent).await;
+    }
+
+    /// Sends an event that lets calls start, unless it has taken too long to prove anything.
+    async fn allow_calls(&mut self, event: Event) {
+        if !self.seat.is_sure() && !self.seat.is_blocked() {
+            self.doubt().await;
+        }
+        self.member.host.tell(event).await;
     }
 
     /// Opens the tap if the engine wants messages and the ledger could store them all.
@@ -164,7 +174,7 @@ impl<'a> Owner<'a> {
     }
 
     fn save(&mut self, Checkpoint { records, cut, last, .. }: Checkpoint) -> Result<()> {
-        let unsure = Instant::now() >= self.seat.sure_until();
+        let unsure = !self.seat.is_sure();
         if unsure {
             self.seat.write(&Note::Marker);
         }
@@ -240,6 +250,10 @@ impl<'a> Owner<'a> {
             }
             (true, false) => info!(queue, "the alarm has ended"),
             _ => {}
+        }
+        self.silent = self.silent.map(|beats| beats + 1);
+        if self.silent == Some(WARN_AFTER) {
+            warn!(queue, "calls wait: RabbitMQ does not answer");
         }
         self.sweeper.consider(&self.seat.holdings);
         Ok(())

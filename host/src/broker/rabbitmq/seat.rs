@@ -141,9 +141,13 @@ impl Seat {
         self.proven + SURE
     }
 
+    pub fn is_sure(&self) -> bool {
+        Instant::now() < self.sure_until()
+    }
+
     /// Renews `sure_until` if it has lapsed. Others' notes go unheeded meanwhile.
     pub async fn prove(&mut self) -> Result<()> {
-        if Instant::now() >= self.sure_until() {
+        if !self.is_sure() {
             self.write(&Note::Marker);
             self.save().await?;
         }
